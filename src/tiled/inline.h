@@ -1,0 +1,21 @@
+// Headers in this folder compile as C on the host and as CUDA on the device.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __CUDACC__
+#define NA_INLINE static __host__ __device__ __forceinline__
+#define NA_UNROLL _Pragma("unroll")
+#else
+#define NA_INLINE static inline
+#define NA_UNROLL
+#endif
+
+NA_INLINE int na_min(int a, int b) { return a < b ? a : b; }
+NA_INLINE int na_max(int a, int b) { return a > b ? a : b; }
+NA_INLINE int na_clamp(int x, int low, int high) { return na_min(na_max(x, low), high); }
+NA_INLINE int64_t na_min64(int64_t a, int64_t b) { return a < b ? a : b; }
+NA_INLINE int64_t na_max64(int64_t a, int64_t b) { return a > b ? a : b; }
+NA_INLINE int64_t na_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+NA_INLINE int64_t na_round_up(int64_t a, int64_t b) { return na_ceil_div(a, b) * b; }
