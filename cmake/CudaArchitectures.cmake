@@ -1,0 +1,151 @@
+# Turns a list of GPU architectures, as people write it, into what a given nvcc should build.
+# Nothing here looks at the machine, so `cmake -P` can test it.
+
+# The limits at which the kernels change have one home.
+file(READ ${CMAKE_CURRENT_LIST_DIR}/../src/cuda/tiers.h tiers)
+string(REGEX REPLACE ".*NA_MIN_SM ([0-9]+).*" "\\1" NEARATTN_MIN_SM "${tiers}")
+string(REGEX REPLACE ".*NA_F16_MMA_SM ([0-9]+)0.*" "\\1" NEARATTN_MMA_SM "${tiers}")
+
+# The fewest cubins that serve every GPU among `known`, and PTX of the newest. A cubin runs on the
+# later minor versions of its major one, but SM 75 needs its own to use its tensor cores.
+function(_nearattn_families known out)
+  set(words "")
+  set(last_major 0)
+  foreach(sm IN LISTS known)
+    math(EXPR major "${sm} / 10")
+    if(major GREATER last_major OR sm EQUAL NEARATTN_MMA_SM)
+      list(APPEND words ${sm}-real)
+      set(newest ${sm})
+    endif()
+    set(last_major ${major})
+  endforeach()
+  set(${out} ${words} ${newest}-virtual PARENT_SCOPE)
+endfunction()
+
+# Splits `request` into lower-case words, and replaces those that stand for several GPUs.
+function(_nearattn_expand request known native out)
+  set(name_kepler 3.5+ptx)
+  set(name_maxwell 5.0 5.2+ptx)
+  set(name_pascal 6.0 6.1+ptx)
+  set(name_volta 7.0+ptx)
+  set(name_turing 7.5+ptx)
+  set(name_ampere 8.0 8.6+ptx)
+  set(name_ada 8.9+ptx)
+  set(name_hopper 9.0+ptx)
+  set(name_blackwell 10.0 12.0+ptx)
+  _nearattn_families("${known}" families)
+  foreach(name all all-major common)
+    set(name_${name} ${families})
+  endforeach()
+
+  string(TOLOWER "${request}" request)
+  string(REGEX REPLACE "[ \t]+\\+ptx" "+ptx" request "${request}")
+  string(REGEX MATCHALL "[^;, \t\r\n\"'\\]+" words "${request}")
+  if(words STREQUAL "")
+    set(words all-major)
+  endif()
+  set(expanded "")
+  foreach(word IN LISTS words)
+    if(word MATCHES "^(native|auto)$")
+      if(NOT native)
+        message(FATAL_ERROR "nearattn: \"${word}\" asks for this machine's GPUs, but nvidia-smi "
+          "shows none. Name them (\"80;90\"), or name nothing to build for every supported GPU.")
+      endif()
+      list(APPEND expanded ${native})
+    elseif(DEFINED name_${word})
+      list(APPEND expanded ${name_${word}})
+    else()
+      list(APPEND expanded "${word}")
+    endif()
+  endforeach()
+  set(${out} "${expanded}" PARENT_SCOPE)
+endfunction()
+
+# Reads one word into `sm`, `wants_cubin` and `wants_ptx`. As in CMake, "80" means both; as in
+# PyTorch, "8.0" means the cubin. No kernel needs what the suffix of "90a" or "100f" adds, and the
+# plain target runs on the same GPUs.
+function(_nearattn_parse word)
+  if(NOT word MATCHES
+     "^(sm_?|compute_)?([1-9][0-9]?\\.?[0-9])[af]?(-real|-virtual|\\+ptx)?$")
+    message(FATAL_ERROR "nearattn: \"${word}\" is not a GPU architecture. Write them like "
+      "\"75;80-real\", \"7.5 8.6+PTX\", \"native\" or \"all-major\".")
+  endif()
+  string(REPLACE "." "" sm ${CMAKE_MATCH_2})
+  set(sm ${sm} PARENT_SCOPE)
+  set(wants_cubin ON PARENT_SCOPE)
+  set(wants_ptx ON PARENT_SCOPE)
+  if(word MATCHES "^compute_|-virtual$")
+    set(wants_cubin OFF PARENT_SCOPE)
+  elseif(word MATCHES "^sm|\\.|-real$" AND NOT word MATCHES "\\+ptx$")
+    set(wants_ptx OFF PARENT_SCOPE)
+  endif()
+endfunction()
+
+# request  the user's text; empty selects every family
+# toolkit  nvcc's release, as 12.9
+# known    what `nvcc --list-gpu-code` lists, as numbers
+# native   the machine's GPUs, as 8.6 or 86; read only for the word "native"
+# Sets <out>_CUBINS and <out>_PTX, ascending, and <out>_NOTES, a sentence per departure from the
+# request. Fails when nothing can be built.
+function(nearattn_select_architectures request toolkit known native out)
+  set(usable "")
+  foreach(sm IN LISTS known)
+    if(sm GREATER_EQUAL NEARATTN_MIN_SM)
+      list(APPEND usable ${sm})
+    endif()
+  endforeach()
+  list(SORT usable COMPARE NATURAL)
+  _nearattn_expand("${request}" "${usable}" "${native}" words)
+
+  set(cubins "")
+  set(ptx "")
+  set(notes "")
+  foreach(word IN LISTS words)
+    _nearattn_parse("${word}")
+    set(nearest "")
+    foreach(candidate IN LISTS usable)
+      if(candidate LESS_EQUAL sm)
+        set(nearest ${candidate})
+      endif()
+    endforeach()
+
+    if(sm LESS NEARATTN_MIN_SM)
+      list(APPEND notes "SM ${sm} is left out: the kernels need SM ${NEARATTN_MIN_SM} or newer.")
+      continue()
+    elseif(NOT nearest)
+      list(APPEND notes
+        "SM ${sm} is left out: CUDA ${toolkit} has dropped it. Build with CUDA 12.9, which has it.")
+      continue()
+    elseif(NOT nearest EQUAL sm)
+      math(EXPR major_gap "${sm} / 10 - ${nearest} / 10")
+      set(wants_ptx ON)
+      if(major_gap EQUAL 0 AND wants_cubin)
+        set(substitute "machine code and PTX for SM ${nearest}")
+      else()
+        set(wants_cubin OFF)
+        set(substitute "PTX for SM ${nearest}, which the driver compiles at first use")
+      endif()
+      list(APPEND notes "SM ${sm} is unknown to CUDA ${toolkit}: it gets ${substitute}.")
+    endif()
+    if(wants_cubin)
+      list(APPEND cubins ${nearest})
+    endif()
+    if(wants_ptx)
+      list(APPEND ptx ${nearest})
+    endif()
+  endforeach()
+
+  foreach(result cubins ptx)
+    list(SORT ${result} COMPARE NATURAL)
+    list(REMOVE_DUPLICATES ${result})
+  endforeach()
+  list(REMOVE_DUPLICATES notes)
+  if(NOT cubins AND NOT ptx)
+    list(JOIN notes "\n" reasons)
+    message(FATAL_ERROR "nearattn: none of \"${request}\" can be built.\n${reasons}\n"
+      "Set NEARATTN_CUDA=OFF to build for the CPU only.")
+  endif()
+  set(${out}_CUBINS "${cubins}" PARENT_SCOPE)
+  set(${out}_PTX "${ptx}" PARENT_SCOPE)
+  set(${out}_NOTES "${notes}" PARENT_SCOPE)
+endfunction()
