@@ -6,9 +6,11 @@
 
 #ifdef __CUDACC__
 #define NA_INLINE static __host__ __device__ __forceinline__
+#define NA_KERNEL_INLINE static __device__ __forceinline__
 #define NA_UNROLL _Pragma("unroll")
 #else
 #define NA_INLINE static inline
+#define NA_KERNEL_INLINE static inline
 #define NA_UNROLL
 #endif
 
@@ -19,3 +21,8 @@ NA_INLINE int64_t na_min64(int64_t a, int64_t b) { return a < b ? a : b; }
 NA_INLINE int64_t na_max64(int64_t a, int64_t b) { return a > b ? a : b; }
 NA_INLINE int64_t na_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 NA_INLINE int64_t na_round_up(int64_t a, int64_t b) { return na_ceil_div(a, b) * b; }
+
+// Where part `index` starts when `total` is cut into `parts` even ones.
+NA_INLINE int64_t na_share(int64_t total, int64_t parts, int64_t index) {
+  return total / parts * index + na_min64(index, total % parts);
+}

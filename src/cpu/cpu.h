@@ -1,0 +1,56 @@
+// The CPU back end: plans, threads, and the choice among the compiled forms of kernels.c.
+#pragma once
+
+#include "tiled/plan.h"
+
+enum {
+  NA_CPU_MAX_LANES = 16,
+  NA_CPU_STATISTICS = 4,   // vectors that a tile keeps beside its operands and sums
+  NA_CPU_SPARE_ROWS = 16,  // products round a piece of halo up by fewer tokens than this
+};
+
+typedef struct na_cpu_plan na_cpu_plan;
+
+typedef struct na_cpu_kernels {
+  int lanes;
+  // Runs tasks [first, end) with one thread's scratch.
+  void (*run)(const na_cpu_plan *plan, char *scratch, int64_t first, int64_t end);
+  double (*peak_loop)(int64_t iterations);
+} na_cpu_kernels;
+
+// Byte offsets in one thread's scratch. A vector holds one real for each owner of a tile.
+typedef struct na_cpu_scratch {
+  int64_t stage[2];   // [chunk tokens, padded dim] of each halo operand
+  int64_t rows;       // [chunk tokens] addresses
+  int64_t pairs[2];   // [chunk tokens] vectors
+  int64_t tables[2];  // vectors of the bias, and of its sums, by offset from the tile
+  int64_t bias_row;   // one row of such a table, as reals
+  int64_t spans;      // two vectors for each tile position of each axis
+  int64_t states;     // [1 + tiles of a block, state_vectors]
+  int64_t size;
+} na_cpu_scratch;
+
+struct na_cpu_plan {
+  na_pass pass;
+  na_tiling tiling;
+  const na_cpu_kernels *kernels;
+  int lane_position[3][NA_CPU_MAX_LANES];  // in the tile; aligned runs of lanes are compact boxes
+  int padded_dim[2];
+  int state_vectors;
+  na_box whole_table;  // every offset from a tile to its halo; empty when too many to keep
+  // A head has `steps` blocks, in `parts` runs. Task t is run t / heads of head t % heads.
+  int64_t steps, parts;
+  int64_t workers;
+  na_cpu_scratch scratch;
+};
+
+// Fails when NEARATTN_CPU_ISA names kernels that cannot run here.
+nearattn_status na_cpu_check_isa(void);
+const na_cpu_kernels *na_cpu_kernels_for(int dtype);
+
+// Completes a plan whose pass is set, and returns how many partial bias sums it writes. Only
+// `workers` depends on `threads`, so that results do not.
+int64_t na_cpu_make_plan(na_cpu_plan *plan, int64_t threads);
+
+nearattn_status na_cpu_run(const na_cpu_plan *plan, char *scratch, const nearattn_call *call);
+void na_cpu_reduce(const na_reduction *reduction, int dtype);

@@ -1,0 +1,56 @@
+// Shares a pass's tasks among threads, and adds up partial sums.
+#include <stdatomic.h>
+
+#include "cpu/cpu.h"
+#include "cpu/element.h"
+#include "error.h"
+#include "os.h"
+
+typedef struct shared_tasks {
+  const na_cpu_plan *plan;
+  char *scratch;
+  _Atomic int64_t next;
+} shared_tasks;
+
+// Takes long runs of neighbouring tasks first, and short ones at the end to finish together.
+static void work(int64_t worker, int64_t last_worker, void *argument) {
+  (void)last_worker;  // the first of a range leaves no task to the others
+  shared_tasks *tasks = argument;
+  const na_cpu_plan *plan = tasks->plan;
+  const int64_t count = plan->parts * plan->pass.heads;
+  for (;;) {
+    const int64_t run = na_max64((count - tasks->next) / (4 * plan->workers), 1);
+    const int64_t first = atomic_fetch_add(&tasks->next, run);
+    if (first >= count) return;
+    plan->kernels->run(plan, tasks->scratch + worker * plan->scratch.size, first,
+                       na_min64(first + run, count));
+  }
+}
+
+nearattn_status na_cpu_run(const na_cpu_plan *plan, char *scratch, const nearattn_call *call) {
+  if (plan->workers == 1) {
+    plan->kernels->run(plan, scratch, 0, plan->parts * plan->pass.heads);
+    return NEARATTN_OK;
+  }
+  shared_tasks tasks = {plan, scratch, 0};
+  const nearattn_parallel_for parallel_for = call->parallel_for ? call->parallel_for : na_pool_for;
+  const int32_t code = parallel_for(0, plan->workers, 1, work, &tasks, call->parallel_for_user);
+  return code ? na_fail(NEARATTN_RUNTIME_ERROR, "parallel_for returned %d", code) : NEARATTN_OK;
+}
+
+void na_cpu_reduce(const na_reduction *reduction, int dtype) {
+  enum { RUN = 256 };
+  const int sum_dtype = na_real_dtype(dtype);
+  const int64_t size = na_element_size(sum_dtype);
+  for (int64_t first = 0; first < reduction->count; first += RUN) {
+    const int64_t count = na_min64(RUN, reduction->count - first);
+    double totals[RUN] = {0};
+    for (int64_t part = 0; part < reduction->parts; part++) {
+      const char *sums = reduction->sums + (part * reduction->count + first) * size;
+      for (int64_t i = 0; i < count; i++) totals[i] += na_read_element(sum_dtype, sums + i * size);
+    }
+    for (int64_t i = 0; i < count; i++) {
+      na_write_element(reduction->dtype, na_reduction_target(reduction, first + i), totals[i]);
+    }
+  }
+}

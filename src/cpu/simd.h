@@ -1,0 +1,123 @@
+// The vector vocabulary of one instruction set (NA_ISA) at one width (NA_REAL_BYTES). Arithmetic
+// uses the compiler's vector operators. Each header in simd/ adds what those cannot say well:
+//
+//   vec_fma(a, b, c)              a * b + c
+//   vec_max(a, b)                 b when b is NaN
+//   vec_where_less(i, j, a, b)    i < j ? a : b, per lane
+//   vec_transpose(rows)           of LANES vectors, in place
+//   vec_from_f16, vec_from_bf16   load LANES values; vec_to_f16 and vec_to_bf16 store them
+//   copy_short(to, from, bytes)   an even count below VECTOR_BYTES, touching no other byte
+#pragma once
+
+#include <float.h>
+#include <math.h>
+
+#include "tiled/half.h"
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+
+#define VECTOR_BYTES_portable 16
+#define VECTOR_BYTES_neon 16
+#define VECTOR_BYTES_avx2 32
+#define VECTOR_BYTES_avx512 64
+#define VECTOR_BYTES JOIN(VECTOR_BYTES_, NA_ISA)
+#define HEADER_portable "cpu/simd/portable.h"
+#define HEADER_neon "cpu/simd/neon.h"
+#define HEADER_avx2 "cpu/simd/avx2.h"
+#define HEADER_avx512 "cpu/simd/avx512.h"
+
+#if NA_REAL_BYTES == 4
+typedef float real;
+typedef int32_t lane_int;
+typedef uint32_t lane_bits;
+#define REAL_MAX FLT_MAX
+#define LANE_INT_MIN INT32_MIN
+#define real_exp expf
+#define real_log logf
+#else
+typedef double real;
+typedef int64_t lane_int;
+typedef uint64_t lane_bits;
+#define REAL_MAX DBL_MAX
+#define LANE_INT_MIN INT64_MIN
+#define real_exp exp
+#define real_log log
+#endif
+
+enum { LANES = VECTOR_BYTES / NA_REAL_BYTES };
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef lane_int ivec __attribute__((vector_size(VECTOR_BYTES)));
+typedef lane_bits bits_vec __attribute__((vector_size(VECTOR_BYTES)));
+
+ALWAYS_INLINE vec vec_splat(real x) { return x - (vec){0}; }
+
+ALWAYS_INLINE vec vec_load(const void *from) {
+  vec v;
+  memcpy(&v, from, sizeof v);
+  return v;
+}
+
+ALWAYS_INLINE void vec_store(void *to, vec v) { memcpy(to, &v, sizeof v); }
+
+// copy_short without masks: two moves that may overlap.
+ALWAYS_INLINE void copy_by_halves(char *to, const char *from, int bytes) {
+  UNROLL
+  for (int size = VECTOR_BYTES / 2; size >= 2; size /= 2) {
+    if (bytes >= size) {
+      memcpy(to, from, (size_t)size);
+      memcpy(to + bytes - size, from + bytes - size, (size_t)size);
+      return;
+    }
+  }
+}
+
+// fp64 serves gradient checks, and takes the portable words at each set's width.
+#if NA_REAL_BYTES == 4
+// na_narrow_bf16 in the low half of each lane.
+ALWAYS_INLINE bits_vec round_to_bf16(vec v) {
+  const bits_vec bits = (bits_vec)v, is_nan = (bits_vec)(v != v);
+  return ((bits + 0x7fff + (bits >> 16 & 1)) | is_nan) >> 16;
+}
+
+#include JOIN(HEADER_, NA_ISA)
+#else
+#include "cpu/simd/portable.h"
+#endif
+
+// exp(x) for x up to about 0. -inf gives exactly 0, and NaN stays.
+ALWAYS_INLINE vec vec_exp(vec x) {
+#if NA_REAL_BYTES == 4
+  enum { MANTISSA = 23, EXPONENT_BIAS = 127, DEGREE = 5 };
+  // A minimax fit of 2 ** f on [-1/2, 1/2], within 1e-7.
+  static const real terms[] = {
+      1, 0.693146978f, 0.240222421f, 0.0555073374f, 0.00967151281f, 0.00132647272f};
+#else
+  enum { MANTISSA = 52, EXPONENT_BIAS = 1023, DEGREE = 12 };
+  // log(2) ** n / n!
+  static const real terms[] = {1.0,
+                               0.6931471805599453,
+                               0.2402265069591007,
+                               0.055504108664821576,
+                               0.009618129107628477,
+                               0.0013333558146428441,
+                               0.00015403530393381606,
+                               1.5252733804059838e-05,
+                               1.3215486790144305e-06,
+                               1.0178086009239696e-07,
+                               7.054911620801121e-09,
+                               4.44553827187081e-10,
+                               2.5678435993488196e-11};
+#endif
+  // Adding `shifter` rounds to an integer and leaves it, biased, in the low bits.
+  const real shifter = (real)(INT64_C(3) << (MANTISSA - 1)) + EXPONENT_BIAS;
+  const vec power = vec_max(vec_splat(-EXPONENT_BIAS), x * (real)1.4426950408889634);
+  const vec shifted = power + shifter;
+  const vec fraction = power - (shifted - shifter);
+  vec sum = vec_splat(terms[DEGREE]);
+  UNROLL
+  for (int n = DEGREE - 1; n >= 0; n--) sum = vec_fma(sum, fraction, vec_splat(terms[n]));
+  return sum * (vec)((bits_vec)shifted << MANTISSA);
+}

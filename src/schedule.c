@@ -1,0 +1,341 @@
+#include "schedule.h"
+
+#include <math.h>
+
+enum {
+  ALIGNMENT = 256,
+  // Additional tokens are few, so their gradients are cut over the queries to fill the machine.
+  WANTED_ADDITIONAL_TILES = 512,
+  SMALLEST_SLICE = 256,
+};
+
+typedef struct builder {
+  const nearattn_call *call;
+  const na_sizes *sizes;
+  const na_gpu *gpu;
+  na_schedule *schedule;
+  int lead;  // unit axes put before the call's own, to make three
+  bool has_queries;
+  size_t used, scratch;
+} builder;
+
+static char *reserve(builder *b, int64_t bytes) {
+  const uintptr_t base = ((uintptr_t)b->call->workspace + ALIGNMENT - 1) & -(uintptr_t)ALIGNMENT;
+  const uintptr_t address = base + b->used;
+  b->used += (size_t)na_round_up(bytes, ALIGNMENT);
+  return (char *)address;  // NOLINT(performance-no-int-to-ptr): the workspace may not exist yet
+}
+
+static int length_of(const builder *b, int axis) {
+  return axis < b->lead ? 1 : (int)b->sizes->space[axis - b->lead];
+}
+
+static int dilation_of(const builder *b, int axis) {
+  if (axis < b->lead) return 1;
+  return na_clamp(length_of(b, axis), 1, (int)b->call->window.dilation[axis - b->lead]);
+}
+
+static int64_t byte_stride(const nearattn_tensor *tensor, int64_t index) {
+  if (index >= tensor->rank || tensor->shape[index] < 2) return 0;
+  return tensor->strides[index] * na_element_size(tensor->dtype);
+}
+
+// A tensor of batch, heads, `axes` axes of tokens and perhaps a dim, in the operator's order.
+static na_view undilated_view(const builder *b, const nearattn_tensor *tensor, int64_t axes) {
+  if (!tensor->rank) return (na_view){0};
+  const bool heads_last = na_is_fused(b->call);
+  na_view view = {tensor->data,
+                  byte_stride(tensor, 0),
+                  byte_stride(tensor, heads_last ? 1 + axes : 1),
+                  {0},
+                  {0},
+                  byte_stride(tensor, 2 + axes)};
+  for (int a = 0; a < axes; a++) view.axis[3 - axes + a] = byte_stride(tensor, 2 - heads_last + a);
+  if (!view.dim)
+    view.dim = tensor->shape[tensor->rank - 1] > 1 ? 0 : na_element_size(tensor->dtype);
+  return view;
+}
+
+static na_view additional_view(const builder *b, const nearattn_tensor *tensor) {
+  return undilated_view(b, tensor, 1);
+}
+
+static na_view map_view(const builder *b, const na_pass *pass, const nearattn_tensor *tensor) {
+  na_view view = undilated_view(b, tensor, b->call->window.axes);
+  if (pass->additional_own) return view;
+  NA_EACH_AXIS (a) {
+    view.residue[a] = view.axis[a];
+    view.axis[a] *= dilation_of(b, a);
+  }
+  return view;
+}
+
+static na_view key_view(const builder *b, const na_pass *pass, const nearattn_tensor *tensor) {
+  return pass->additional_own ? additional_view(b, tensor) : map_view(b, pass, tensor);
+}
+
+static void set_bias(const builder *b, na_pass *pass, const nearattn_tensor *rpb) {
+  if (!rpb->rank) return;
+  pass->bias = (na_view){.data = rpb->data, .head = byte_stride(rpb, 0)};
+  for (int a = b->lead; a < 3; a++) pass->bias.axis[a] = byte_stride(rpb, 1 + a - b->lead);
+  pass->bias_dtype = rpb->dtype;
+  pass->bias_entries = (int)b->sizes->bias_entries;
+}
+
+// Cuts the queries on their longest axis, into a number of slices that the shape alone decides.
+static void let_additional_tokens_own(const builder *b, na_pass *pass) {
+  int longest = 0;
+  NA_EACH_AXIS (a) {
+    pass->residues[a] = 1;
+    pass->count[a] = a == 2 ? pass->additional : 1;
+    pass->longer[a] = 0;
+    pass->dense_length[a] = pass->dense_slice[a] = length_of(b, a);
+    if (length_of(b, a) > length_of(b, longest)) longest = a;
+  }
+  pass->additional_own = true;
+  if (!b->has_queries) return;
+  const int64_t tiles = (int64_t)pass->batch * pass->heads * na_ceil_div(pass->additional, 16);
+  const int64_t slices =
+      na_min64(WANTED_ADDITIONAL_TILES / tiles, na_product(pass->dense_length) / SMALLEST_SLICE);
+  pass->dense_slice[longest] = (int)na_ceil_div(length_of(b, longest), na_max64(slices, 1));
+  pass->residues[longest] = (int)na_ceil_div(length_of(b, longest), pass->dense_slice[longest]);
+}
+
+static na_pass *begin_pass(builder *b, na_kind kind, int64_t dim, int64_t second_dim) {
+  const nearattn_call *call = b->call;
+  const na_sizes *sizes = b->sizes;
+  na_pass *pass = &b->schedule->plans[b->schedule->pass_count].pass;
+  *pass = (na_pass){
+      .kind = (int)kind,
+      .dtype = sizes->dtype,
+      .out_dtype = sizes->dtype,
+      .batch = (int)sizes->batch,
+      .heads = (int)(na_keys_own((int)kind) ? sizes->kv_heads : sizes->heads),
+      .group = sizes->kv_heads ? (int)(sizes->heads / sizes->kv_heads) : 1,
+      .dim = {(int)dim, (int)second_dim},
+      .slots = (int)sizes->slots,
+      .additional = (int)sizes->additional,
+      .forward = call->op == NEARATTN_QK || call->op == NEARATTN_AV || call->op == NEARATTN_FUSED,
+      .scale = !na_is_fused(call) ? 1
+               : call->has_scale  ? call->scale
+                                  : 1 / sqrt((double)dim),
+  };
+  NA_EACH_AXIS (a) {
+    const nearattn_window *window = &call->window;
+    const int i = a - b->lead;
+    pass->window[a] = i < 0 ? na_make_window(1, 1, false)
+                            : na_make_window((int)window->kernel_size[i], (int)window->stride[i],
+                                             window->is_causal[i] != 0);
+    pass->residues[a] = dilation_of(b, a);
+    pass->count[a] = length_of(b, a) / pass->residues[a];
+    pass->longer[a] = length_of(b, a) % pass->residues[a];
+    pass->dense_length[a] = pass->dense_slice[a] = a == 2 ? pass->additional : 1;
+  }
+  return pass;
+}
+
+// Reserves `parts` partial sums of a tensor of 4 axes, to be added up after the passes.
+static char *add_reduction(builder *b, int64_t parts, const nearattn_tensor *tensor,
+                           const int64_t shape[4], const int64_t strides[4]) {
+  na_reduction reduction = {
+      .parts = parts, .count = 1, .out = tensor->data, .dtype = tensor->dtype};
+  for (int i = 0; i < 4; i++) {
+    reduction.shape[i] = shape[i];
+    reduction.strides[i] = strides[i];
+    reduction.count *= shape[i];
+  }
+  char *sums =
+      reserve(b, parts * reduction.count * na_element_size(na_real_dtype(b->sizes->dtype)));
+  reduction.sums = sums;
+  if (reduction.count) b->schedule->reductions[b->schedule->reduction_count++] = reduction;
+  return sums;
+}
+
+// Plans the pass that begin_pass gave. `d_rpb`, if present, gets its bias sums.
+static void end_pass(builder *b, const nearattn_tensor *d_rpb) {
+  na_plan *plan = &b->schedule->plans[b->schedule->pass_count];
+  na_pass *pass = &plan->pass;
+  pass->sums_bias = d_rpb && d_rpb->rank;
+  if (pass->sums_bias) pass->bias_entries = (int)b->sizes->bias_entries;
+  int64_t bias_parts = 0;
+  if (b->has_queries) {
+    b->schedule->pass_count++;
+    if (b->gpu) {
+      bias_parts = na_cuda_make_plan(&plan->cuda, b->gpu);
+    } else {
+      bias_parts = na_cpu_make_plan(&plan->cpu, b->call->threads);
+      b->scratch =
+          (size_t)na_max64((int64_t)b->scratch, plan->cpu.workers * plan->cpu.scratch.size);
+    }
+  }
+  if (!pass->sums_bias) return;
+  int64_t shape[4] = {pass->heads}, strides[4] = {byte_stride(d_rpb, 0)};
+  NA_EACH_AXIS (a) {
+    shape[1 + a] = na_bias_extent(pass, a);
+    strides[1 + a] = a < b->lead ? 0 : byte_stride(d_rpb, 1 + a - b->lead);
+  }
+  pass->bias_sums = add_reduction(b, bias_parts, d_rpb, shape, strides);
+}
+
+// Points out[operand] of a pass that keys own at `tensor`, or at partial sums for it.
+static void set_key_gradient(builder *b, na_pass *pass, int operand,
+                             const nearattn_tensor *tensor) {
+  const na_view view = pass->out[operand] = key_view(b, pass, tensor);
+  const int64_t parts = b->has_queries ? na_product(pass->residues) : 0;
+  if (!tensor->rank || !pass->additional_own || parts == 1) return;
+  pass->out_dtype = na_real_dtype(pass->dtype);
+  const int64_t shape[4] = {pass->batch, pass->heads, pass->additional, pass->dim[operand]};
+  const int64_t strides[4] = {view.batch, view.head, view.axis[2], view.dim};
+  const int64_t element = na_element_size(pass->out_dtype), token = shape[3] * element;
+  const int64_t head = shape[2] * token, batch = shape[1] * head, part = shape[0] * batch;
+  pass->out[operand] = (na_view){add_reduction(b, parts, tensor, shape, strides),
+                                 batch,
+                                 head,
+                                 {part, part, part},
+                                 {0, 0, token},
+                                 element};
+}
+
+// The keys or the values: those of the map, and the additional ones.
+typedef struct key_side {
+  const nearattn_tensor *map, *additional;
+} key_side;
+
+static key_side keys_of(const nearattn_operands *operands) {
+  return (key_side){&operands->key, &operands->additional_keys};
+}
+
+static key_side values_of(const nearattn_operands *operands) {
+  return (key_side){&operands->value, &operands->additional_values};
+}
+
+static const nearattn_tensor *owned(const na_pass *pass, key_side side) {
+  return pass->additional_own ? side.additional : side.map;
+}
+
+static void set_halo(const builder *b, na_pass *pass, int operand, key_side side) {
+  pass->halo[operand] = map_view(b, pass, side.map);
+  pass->additional_halo[operand] = additional_view(b, side.additional);
+}
+
+static int64_t dim_of(const nearattn_tensor *tensor) { return tensor->shape[tensor->rank - 1]; }
+
+static void add_dots(builder *b, const nearattn_tensor *weights, const nearattn_tensor *queries,
+                     key_side keys) {
+  if (!weights->rank) return;
+  na_pass *pass = begin_pass(b, NA_DOTS, dim_of(queries), 0);
+  pass->weights = map_view(b, pass, weights);
+  pass->owner[0] = map_view(b, pass, queries);
+  set_halo(b, pass, 0, keys);
+  set_bias(b, pass, &b->call->tensors.rpb);
+  end_pass(b, NULL);
+}
+
+static void add_mix(builder *b, const nearattn_tensor *out, const nearattn_tensor *weights,
+                    key_side values) {
+  if (!out->rank && !b->call->grads.rpb.rank) return;
+  na_pass *pass = begin_pass(b, NA_MIX, out->rank ? dim_of(out) : 1, 0);
+  pass->out[0] = map_view(b, pass, out);
+  pass->weights = map_view(b, pass, weights);
+  set_halo(b, pass, 0, values);
+  end_pass(b, &b->call->grads.rpb);
+}
+
+static void add_key_mixes(builder *b, key_side out, const nearattn_tensor *weights,
+                          const nearattn_tensor *queries) {
+  for (int additional = 0; additional <= (b->sizes->additional > 0); additional++) {
+    if (!(additional ? out.additional : out.map)->rank) continue;
+    na_pass *pass = begin_pass(b, NA_MIX_KEYS, dim_of(queries), 0);
+    if (additional) let_additional_tokens_own(b, pass);
+    pass->weights = map_view(b, pass, weights);
+    pass->halo[0] = map_view(b, pass, queries);
+    set_key_gradient(b, pass, 0, owned(pass, out));
+    end_pass(b, NULL);
+  }
+}
+
+static na_pass *begin_query_attention(builder *b, na_kind kind) {
+  const nearattn_operands *tensors = &b->call->tensors;
+  na_pass *pass = begin_pass(b, kind, b->sizes->dim, b->sizes->value_dim);
+  pass->owner[0] = map_view(b, pass, &tensors->query);
+  pass->lse = map_view(b, pass, &tensors->lse);
+  set_halo(b, pass, 0, keys_of(tensors));
+  set_halo(b, pass, 1, values_of(tensors));
+  set_bias(b, pass, &tensors->rpb);
+  return pass;
+}
+
+static void add_attention(builder *b) {
+  na_pass *pass = begin_query_attention(b, NA_ATTEND);
+  pass->out[1] = map_view(b, pass, &b->call->tensors.output);
+  end_pass(b, NULL);
+}
+
+static void add_attention_gradients(builder *b) {
+  const nearattn_operands *tensors = &b->call->tensors, *grads = &b->call->grads;
+  // delta, which the queries' pass leaves for the keys', is a contiguous tensor like lse.
+  nearattn_tensor delta = tensors->lse;
+  int64_t elements = 1;
+  for (int64_t i = delta.rank - 1; i >= 0; i--) {
+    delta.strides[i] = elements;
+    elements *= delta.shape[i];
+  }
+  delta.data = reserve(b, elements * na_element_size(delta.dtype));
+
+  na_pass *pass = begin_query_attention(b, NA_ATTEND_DQ);
+  pass->owner[1] = map_view(b, pass, &grads->output);
+  pass->d_lse = map_view(b, pass, &grads->lse);
+  pass->delta = map_view(b, pass, &delta);
+  pass->out[0] = map_view(b, pass, &grads->query);
+  end_pass(b, &grads->rpb);
+
+  for (int additional = 0; additional <= (b->sizes->additional > 0); additional++) {
+    pass = begin_pass(b, NA_ATTEND_DKV, b->sizes->dim, b->sizes->value_dim);
+    if (additional) let_additional_tokens_own(b, pass);
+    const nearattn_tensor *d_key = owned(pass, keys_of(grads));
+    const nearattn_tensor *d_value = owned(pass, values_of(grads));
+    if (!d_key->rank && !d_value->rank) continue;
+    pass->owner[0] = key_view(b, pass, owned(pass, keys_of(tensors)));
+    pass->owner[1] = key_view(b, pass, owned(pass, values_of(tensors)));
+    pass->halo[0] = map_view(b, pass, &tensors->query);
+    pass->halo[1] = map_view(b, pass, &grads->output);
+    pass->lse = map_view(b, pass, &tensors->lse);
+    pass->delta = map_view(b, pass, &delta);
+    if (!additional) set_bias(b, pass, &tensors->rpb);
+    set_key_gradient(b, pass, 0, d_key);
+    set_key_gradient(b, pass, 1, d_value);
+    end_pass(b, NULL);
+  }
+}
+
+void na_make_schedule(const nearattn_call *call, const na_sizes *sizes, const na_gpu *gpu,
+                      na_schedule *schedule) {
+  builder b = {call, sizes, gpu, schedule, 3 - (int)call->window.axes, sizes->batch && sizes->heads,
+               0,    0};
+  NA_EACH_AXIS (a) b.has_queries &= length_of(&b, a) > 0;
+  schedule->pass_count = schedule->reduction_count = 0;
+  const nearattn_operands *tensors = &call->tensors, *grads = &call->grads;
+  switch (call->op) {
+    case NEARATTN_QK:
+      add_dots(&b, &tensors->attn, &tensors->query, keys_of(tensors));
+      break;
+    case NEARATTN_QK_BACKWARD:
+      add_mix(&b, &grads->query, &grads->attn, keys_of(tensors));
+      add_key_mixes(&b, keys_of(grads), &grads->attn, &tensors->query);
+      break;
+    case NEARATTN_AV:
+      add_mix(&b, &tensors->output, &tensors->attn, values_of(tensors));
+      break;
+    case NEARATTN_AV_BACKWARD:
+      add_dots(&b, &grads->attn, &grads->output, values_of(tensors));
+      add_key_mixes(&b, values_of(grads), &tensors->attn, &grads->output);
+      break;
+    case NEARATTN_FUSED:
+      add_attention(&b);
+      break;
+    default:
+      add_attention_gradients(&b);
+  }
+  schedule->scratch = reserve(&b, (int64_t)b.scratch);
+  schedule->workspace_size = b.used ? b.used + ALIGNMENT - 1 : 0;
+}
