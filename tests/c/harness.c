@@ -1,0 +1,154 @@
+#include "harness.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const double bounds[DTYPES] = {[NEARATTN_FLOAT32] = 1e-5,
+                                      [NEARATTN_FLOAT16] = 2e-3,
+                                      [NEARATTN_BFLOAT16] = 1.5e-2,
+                                      [NEARATTN_FLOAT64] = 1e-12};
+
+__attribute__((format(printf, 2, 3))) static void blame(verdict *v, const char *format, ...) {
+  const size_t used = strlen(v->fault);
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(v->fault + used, sizeof v->fault - used, format, arguments);
+  va_end(arguments);
+}
+
+// |got - want| / |want| in the Frobenius norm, and the element that is furthest off.
+//
+// No arithmetic is accurate relative to a sum that cancels. So a result that is 0 by the definition
+// is measured against the norm of its terms instead. In a case marked `cancels`, as random ones
+// are, so is a result of under 32 rows; and no result counts as less than 1/100 of its terms.
+static double error_of(const operand *got, dense want, int64_t row, bool cancels, int64_t *at) {
+  double error = 0, norm = 0, terms = 0, furthest = -1;
+  for (int64_t i = 0; i < got->count; i++) {
+    const double x = get(got, i), y = want.values[i];
+    double off = (x - y) * (x - y);
+    if (isfinite(y)) {
+      norm += y * y;
+      terms += isfinite(want.squares[i]) ? want.squares[i] : 0;
+    } else {
+      off = (y == -INFINITY ? x == y : !isfinite(x)) ? 0 : INFINITY;
+    }
+    if (isnan(off)) off = INFINITY;
+    if (off > furthest) furthest = off, *at = i;
+    error += off;
+  }
+  if (norm < 1e-26 * terms || (cancels && got->count < 32 * row)) norm = fmax(norm, terms);
+  if (cancels) norm = fmax(norm, 1e-4 * terms);
+  return error == 0 ? 0 : sqrt(error / norm);
+}
+
+static void check_accuracy(verdict *v, const trial *t, int index, dense want, const test_case *c,
+                           double bound) {
+  const operand *got = &t->operands[index];
+  const nearattn_tensor view = heads_first(&t->call, index);
+  const int64_t row = index == LSE ? 1 : view.shape[view.rank - 1];
+  int64_t at = 0;
+  const double error = error_of(got, want, row, c->cancels, &at);
+  v->worst = fmax(v->worst, error / bound);
+  if (error <= bound) return;
+  blame(v, "  %s: error %.3g, bound %.3g; heads first, [", tensor_name(index), error, bound);
+  for (int64_t axis = 0, inner = got->count; axis < view.rank; axis++) {
+    inner /= view.shape[axis];
+    blame(v, "%s%lld", axis ? ", " : "", (long long)(at / inner % view.shape[axis]));
+  }
+  blame(v, "] is %.9g, not %.9g\n", get(got, at), want.values[at]);
+}
+
+static bool is_poison(const buffer *m) {
+  for (size_t i = 0; i < m->size; i++) {
+    if (m->host[i] != POISON) return false;
+  }
+  return true;
+}
+
+// These two poison what the call may write, after which all of the buffer must be poison.
+static bool stayed_in_result(const operand *o) {
+  const size_t size = (size_t)dtype_size(o->dtype);
+  for (int64_t i = 0; i < o->count; i++) memset(o->memory.host + o->offsets[i], POISON, size);
+  return is_poison(&o->memory);
+}
+
+static bool stayed_in_workspace(const trial *t) {
+  const ptrdiff_t start = (unsigned char *)t->call.workspace - t->workspace.device;
+  memset(t->workspace.host + start, POISON, t->call.workspace_size);
+  return is_poison(&t->workspace);
+}
+
+// The backward operator takes the lse that the forward one gave, as in a real caller.
+static nearattn_status take_lse(trial *t, test_case c, int dtype, const backend *b) {
+  trial forward;
+  c.absent = c.plant = 0;
+  nearattn_status status = open_trial(&forward, &c, NEARATTN_FUSED, dtype, b);
+  if (status == NEARATTN_OK) status = run_trial(&forward);
+  const operand *lse = &forward.operands[LSE];
+  for (int64_t i = 0; i < lse->count; i++) set(&t->operands[LSE], i, get(lse, i));
+  close_trial(&forward);
+  return status;
+}
+
+static void judge(verdict *v, const trial *t, const test_case *c, int dtype) {
+  const int op = t->call.op;
+  dense want[2 * ROLES] = {{0}};
+  for (int index = 0; index < 2 * ROLES; index++) {
+    const operand *o = &t->operands[index];
+    if (!o->offsets) continue;
+    want[index].values = zeroed((size_t)o->count, sizeof(double));
+    if (is_result(op, index)) want[index].squares = zeroed((size_t)o->count, sizeof(double));
+    for (int64_t i = 0; !is_result(op, index) && i < o->count; i++) {
+      want[index].values[i] = get(o, i);
+    }
+  }
+  const double softmax_bound = reference(c, op, want) * (dtype == NEARATTN_FLOAT64 ? 2e-16 : 1e-7);
+  for (int index = 0; index < 2 * ROLES; index++) {
+    const operand *o = &t->operands[index];
+    if (want[index].squares) {
+      // An fp32 gradient of the bias cannot hold fp64's accuracy.
+      const double bound = fmax(fmax(bounds[dtype], bounds[o->dtype]), softmax_bound);
+      check_accuracy(v, t, index, want[index], c, bound);
+      v->hash = v->hash * 31 + hash_buffer(&o->memory);
+      if (!stayed_in_result(o)) blame(v, "  wrote beside %s\n", tensor_name(index));
+    }
+    free(want[index].values);
+    free(want[index].squares);
+  }
+  if (!stayed_in_workspace(t)) blame(v, "  wrote beside the workspace\n");
+}
+
+static uint64_t hash_inputs(const trial *t) {
+  uint64_t hash = 0;
+  for (int index = 0; index < 2 * ROLES; index++) {
+    if (!is_result(t->call.op, index)) hash = hash * 31 + hash_buffer(&t->operands[index].memory);
+  }
+  return hash;
+}
+
+verdict run_case(const test_case *c, int op, int dtype, const backend *b) {
+  verdict v = {0};
+  trial t;
+  nearattn_status status = open_trial(&t, c, op, dtype, b);
+  if (status == NEARATTN_OK && op == NEARATTN_FUSED_BACKWARD) status = take_lse(&t, *c, dtype, b);
+  const uint64_t inputs = hash_inputs(&t);
+  if (status == NEARATTN_OK) status = run_trial(&t);
+  if (status == NEARATTN_OK) {
+    if (hash_inputs(&t) != inputs) blame(&v, "  wrote to an input\n");
+    judge(&v, &t, c, dtype);
+  } else {
+    blame(&v, "  status %d: %s\n", status, nearattn_last_error());
+  }
+  close_trial(&t);
+  return v;
+}
+
+void print_failure(const test_case *c, int op, int dtype, const backend *b, const char *fault) {
+  char text[CASE_TEXT_SIZE];
+  format_case(c, text);
+  printf("FAILED --backend %s --op %s --dtype %s --case '%s'\n%s", b->name, operator_names[op],
+         dtype_names[dtype], text, fault);
+}

@@ -1,0 +1,40 @@
+// What tests can ask of the emulator, beside the driver API. It is set up by the environment:
+//
+//   NA_EMULATOR_DEVICES  one SM per device, as "60 75 80" (the default). "90:75" is an SM 90 that
+//                        finds only SM 75 PTX in the build, and "86:0" finds no code at all.
+//   NA_EMULATOR_DRIVER   the driver's CUDA version, as 12040. The toolkit's by default.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// A later call of the driver function `name` returns `result`, once, after `skip` have passed.
+void emulator_fail(const char *name, int skip, int result);
+
+// How often the driver function `name` has been called.
+int64_t emulator_calls(const char *name);
+
+typedef struct emulator_device_log {
+  bool has_context;
+  int64_t launches;
+  // Of the last launch.
+  void *stream;
+  const void *image;  // that the kernel's module was loaded from
+  int tier;           // the __CUDA_ARCH__ / 10 of the code that ran
+} emulator_device_log;
+
+emulator_device_log emulator_log(int ordinal);
+
+enum { GLOBAL_LOAD, GLOBAL_STORE, SHARED_LOAD, SHARED_STORE };
+
+// The traffic of one line of one kernel. Cost is in 32-byte sectors for global memory and in
+// wavefronts for shared memory, where `ideal` is the cost without bank conflicts.
+typedef struct emulator_traffic {
+  const char *kernel, *file;
+  int line, kind, size;
+  int64_t requests, cost, ideal;
+} emulator_traffic;
+
+// Counts the launches in between. The list lasts until the next start; its length is returned.
+void emulator_start_counting(void);
+int emulator_stop_counting(const emulator_traffic **list);

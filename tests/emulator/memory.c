@@ -1,0 +1,169 @@
+// Global and shared memory: bounds, alignment, late asynchronous copies, and races.
+#include <stdlib.h>
+#include <string.h>
+
+#include "internal.h"
+
+#define POISON 0xff
+
+typedef struct allocation {
+  struct allocation *next;
+  char *start;
+  size_t size;
+  int device;
+} allocation;
+
+static allocation *allocations;
+
+void *allocate_global(int device, size_t size) {
+  void *start;
+  allocation *a = malloc(sizeof *a);
+  if (!a || posix_memalign(&start, 256, size)) return free(a), NULL;
+  *a = (allocation){allocations, start, size, device};
+  allocations = a;
+  return start;
+}
+
+// Moves what it finds to the front of the list, where the next access is likely to look.
+static allocation *find_allocation(const void *address) {
+  for (allocation **link = &allocations, *a; (a = *link); link = &a->next) {
+    if ((uintptr_t)address - (uintptr_t)a->start >= a->size) continue;
+    *link = a->next;
+    a->next = allocations;
+    return allocations = a;
+  }
+  return NULL;
+}
+
+bool free_global(void *address) {
+  allocation *a = find_allocation(address);
+  if (!a || a->start != address) return false;
+  allocations = a->next;
+  free(a->start);
+  free(a);
+  return true;
+}
+
+bool is_global(int device, const void *address, size_t size) {
+  const allocation *a = find_allocation(address);
+  return a && a->device == device && size <= (size_t)(a->start + a->size - (const char *)address);
+}
+
+static void check_global(int kind, const void *address, int size, emu_site site) {
+  const bool aligned = !((uintptr_t)address & (uintptr_t)(size - 1));
+  if (!aligned || !is_global(running->device, address, (size_t)size)) {
+    fault(site, "global %s of %d bytes at %p is %s", kind == GLOBAL_LOAD ? "load" : "store", size,
+          address, aligned ? "outside this device's allocations" : "misaligned");
+  }
+  if (counting) count_access(kind, (uintptr_t)address, size, site);
+}
+
+const void *emu_load_global(const void *address, int size, emu_site site) {
+  check_global(GLOBAL_LOAD, address, size, site);
+  return address;
+}
+
+void *emu_store_global(void *address, int size, emu_site site) {
+  check_global(GLOBAL_STORE, address, size, site);
+  return address;
+}
+
+// Each byte of shared memory remembers its last store and load as time * MAX_THREADS + thread.
+// Time moves on at barriers. A load marks and checks only its first byte, which keeps it cheap.
+typedef uint64_t stamp;
+#define IN_FLIGHT UINT64_MAX  // the store of an asynchronous copy that has not been waited for
+
+static _Alignas(16) unsigned char shared[MAX_SHARED];
+static stamp stored[MAX_SHARED], loaded[MAX_SHARED];
+static stamp now, block_barrier, warp_barriers[MAX_THREADS / WARP];
+
+void order_warp_memory(void) { warp_barriers[emu_here.thread / WARP] = now += MAX_THREADS; }
+void order_block_memory(void) { block_barrier = now += MAX_THREADS; }
+
+// Whether no barrier lies between `earlier`, by another thread, and this thread's access.
+static bool races(stamp earlier) {
+  if (earlier < block_barrier) return false;
+  const int other = (int)(earlier % MAX_THREADS), warp = emu_here.thread / WARP;
+  if (other == emu_here.thread) return earlier == IN_FLIGHT;
+  return other / WARP != warp || earlier >= warp_barriers[warp];
+}
+
+__attribute__((noreturn)) static void race(const char *access, int offset,
+                                           const char *earlier_access, stamp earlier,
+                                           emu_site site) {
+  if (earlier == IN_FLIGHT) {
+    fault(site, "shared %s at %d races with a copy_async that was not waited for", access, offset);
+  }
+  fault(site, "shared %s at %d races with a %s by thread %d: no barrier lies between them", access,
+        offset, earlier_access, (int)(earlier % MAX_THREADS));
+}
+
+void check_shared(int offset, int size, emu_site site) {
+  if (offset >= 0 && offset <= running->shared_bytes - size && !(offset & (size - 1))) return;
+  fault(site, "shared access of %d bytes at %d of %d is %s", size, offset, running->shared_bytes,
+        offset & (size - 1) ? "misaligned" : "out of bounds");
+}
+
+const void *read_shared(int offset, int size, emu_site site) {
+  check_shared(offset, size, site);
+  if (races(stored[offset])) race("load", offset, "store", stored[offset], site);
+  loaded[offset] = now + (stamp)emu_here.thread;
+  return shared + offset;
+}
+
+const void *emu_load_shared(int offset, int size, emu_site site) {
+  if (counting) count_access(SHARED_LOAD, (uintptr_t)offset, size, site);
+  return read_shared(offset, size, site);
+}
+
+// Threads may race to store the same value. NULL stands for a value that comes later.
+static void write_shared(int offset, const unsigned char *value, int size, emu_site site) {
+  check_shared(offset, size, site);
+  if (counting) count_access(SHARED_STORE, (uintptr_t)offset, size, site);
+  for (int i = offset; i < offset + size; i++) {
+    if (races(loaded[i])) race("store", i, "load", loaded[i], site);
+    if (races(stored[i]) && (!value || stored[i] == IN_FLIGHT || shared[i] != value[i - offset])) {
+      race("store", i, "store", stored[i], site);
+    }
+  }
+  for (int i = offset; i < offset + size; i++) {
+    shared[i] = value ? value[i - offset] : POISON;
+    stored[i] = value ? now + (stamp)emu_here.thread : IN_FLIGHT;
+  }
+}
+
+void emu_store_shared(int offset, const void *value, int size, emu_site site) {
+  write_shared(offset, value, size, site);
+}
+
+// Each thread's copies in flight are a list, linked through their offsets in shared memory.
+static struct {
+  const void *source;
+  int size, next;
+} copies[MAX_SHARED / 4];
+static int last_copy[MAX_THREADS];  // offset + 1, or 0
+
+void emu_copy_async(int offset, const void *address, int size, emu_site site) {
+  check_global(GLOBAL_LOAD, address, size, site);
+  write_shared(offset, NULL, size, site);
+  copies[offset / 4].source = address;
+  copies[offset / 4].size = size;
+  copies[offset / 4].next = last_copy[emu_here.thread];
+  last_copy[emu_here.thread] = offset + 1;
+}
+
+static void land_copies(int thread, bool with_data) {
+  for (int *last = &last_copy[thread]; *last; *last = copies[(*last - 1) / 4].next) {
+    const int offset = *last - 1, size = copies[offset / 4].size;
+    if (with_data) memcpy(shared + offset, copies[offset / 4].source, (size_t)size);
+    for (int i = offset; i < offset + size; i++) stored[i] = now + (stamp)thread;
+  }
+}
+
+void emu_wait_copies(void) { land_copies(emu_here.thread, true); }
+
+void begin_block_memory(void) {
+  for (int thread = 0; thread < MAX_THREADS; thread++) land_copies(thread, false);
+  order_block_memory();
+  memset(shared, POISON, (size_t)running->shared_bytes);
+}
