@@ -1,11 +1,6 @@
 # Compiles the CPU kernels once per instruction set and width of arithmetic. The library chooses
 # among them at run time, so only these objects get instruction-set flags.
 
-file(GLOB cpu_kernels CONFIGURE_DEPENDS src/cpu/kernels.c)
-if(NOT cpu_kernels)
-  return()
-endif()
-
 set(instruction_sets portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   list(APPEND instruction_sets avx2 avx512)
