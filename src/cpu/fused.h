@@ -75,35 +75,46 @@ ALWAYS_INLINE gradient_state gradient_state_of(const worker *w, const tile *t) {
   return (gradient_state){{state, state + first}, {state + both, state + both + first}};
 }
 
-enum { LSE, DELTA, TOTAL };  // the statistics of a query's tile
+// The statistics of a query's tile. Its delta, sum(P * dP) / sum(P) - d_lse, is kept as
+// CENTRE + REST, because a mean in the keys and values would magnify the rounding of one number.
+enum { LSE, TOTAL, CENTRE, REST };
 
-// Recomputes weights P into pairs 0, and dP = d_out . v into pairs 1. With `find_delta`, it goes
-// on to delta = sum(P * dP) / sum(P) - d_lse. That is d_out . out, but free of out's rounding,
-// which a mean in the values would magnify.
+// While pieces are being added, REST is sum(P * (dP - CENTRE)).
+static void add_to_delta(const worker *w, const tile *t, vec piece_total, vec piece_sum) {
+  const vec *weights = pairs_of(w, 0), *d_weights = pairs_of(w, 1);
+  vec *statistics = t->state;
+  const vec before = statistics[TOTAL], total = before + piece_total;
+  const vec inverse = 1 / vec_max(vec_splat(4 / REAL_MAX), total);
+  const vec centre = (statistics[CENTRE] * before + piece_sum) * inverse;
+  vec rest = statistics[REST] + (statistics[CENTRE] - centre) * before;
+  for (int i = 0, count = t->tokens; i < count; i++) rest += weights[i] * (d_weights[i] - centre);
+  statistics[TOTAL] = total;
+  statistics[CENTRE] = centre;
+  statistics[REST] = rest;
+  if (!t->is_last) return;
+  statistics[REST] *= inverse;
+  if (w->pass->d_lse.data) statistics[REST] -= load_scalars(w, t, &w->pass->d_lse);
+  store_scalars(w, t, &w->pass->delta, centre + statistics[REST]);
+}
+
+// Recomputes the weights P into pairs 0, and dP = d_out . v into pairs 1.
 static void query_weights_piece(worker *w, const tile *t, bool find_delta) {
-  const na_pass *pass = w->pass;
   const gradient_state state = gradient_state_of(w, t);
   vec *statistics = t->state, *weights = pairs_of(w, 0), *d_weights = pairs_of(w, 1);
   if (find_delta && t->is_first) {
     for (int i = 0; i < 2; i++) load_owners(w, t, i, state.operands[i]);
-    statistics[LSE] = vec_max(vec_splat(-REAL_MAX), load_scalars(w, t, &pass->lse));
-    statistics[DELTA] = statistics[TOTAL] = vec_splat(0);
+    statistics[LSE] = vec_max(vec_splat(-REAL_MAX), load_scalars(w, t, &w->pass->lse));
+    statistics[TOTAL] = statistics[CENTRE] = statistics[REST] = vec_splat(0);
   }
   compute_logits(w, t, state.operands[0], weights);
   dots(w, t, 1, state.operands[1], d_weights);
   const vec lse = statistics[LSE];
-  vec delta = vec_splat(0), total = vec_splat(0);
+  vec total = vec_splat(0), sum = vec_splat(0);
   for (int i = 0, count = t->tokens; i < count; i++) {
     total += weights[i] = vec_exp(weights[i] - lse);
-    delta = vec_fma(weights[i], d_weights[i], delta);
+    sum = vec_fma(weights[i], d_weights[i], sum);
   }
-  if (!find_delta) return;
-  statistics[DELTA] += delta;
-  statistics[TOTAL] += total;
-  if (!t->is_last) return;
-  statistics[DELTA] /= vec_max(vec_splat(1 / REAL_MAX * 4), statistics[TOTAL]);
-  if (pass->d_lse.data) statistics[DELTA] -= load_scalars(w, t, &pass->d_lse);
-  store_scalars(w, t, &pass->delta, statistics[DELTA]);
+  if (find_delta) add_to_delta(w, t, total, sum);
 }
 
 // A tile of several pieces needs a round of these before its query_gradient_piece.
@@ -115,8 +126,8 @@ static void query_gradient_piece(worker *w, const tile *t) {
   const na_pass *pass = w->pass;
   query_weights_piece(w, t, t->is_first && t->is_last);
   vec *d_logits = pairs_of(w, 0), *sums = gradient_state_of(w, t).sums[0];
-  const vec *d_weights = pairs_of(w, 1), delta = t->state[DELTA];
-  for (int i = 0, count = t->tokens; i < count; i++) d_logits[i] *= d_weights[i] - delta;
+  const vec *d_weights = pairs_of(w, 1), centre = t->state[CENTRE], rest = t->state[REST];
+  for (int i = 0, count = t->tokens; i < count; i++) d_logits[i] *= d_weights[i] - centre - rest;
   if (pass->sums_bias && !w->sweep.dense) sum_bias(w, t, d_logits);
   if (!pass->out[0].data) return;
   mix(w, t, 0, d_logits, vec_splat(1), sums);
