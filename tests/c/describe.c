@@ -141,6 +141,14 @@ int64_t element_count(const nearattn_tensor *t) {
   return count;
 }
 
+int64_t element_offset(const nearattn_tensor *t, int64_t i) {
+  int64_t offset = 0;
+  for (int64_t axis = t->rank - 1; axis >= 0; i /= t->shape[axis--]) {
+    offset += i % t->shape[axis] * t->strides[axis];
+  }
+  return offset;
+}
+
 void tensor_reach(const nearattn_tensor *t, int64_t *before, int64_t *after) {
   *before = 0;
   *after = element_count(t) > 0;

@@ -15,6 +15,7 @@ nearattn_call describe(const test_case *c, int op, int dtype, int32_t device);
 nearattn_tensor heads_first(const nearattn_call *call, int index);
 
 int64_t element_count(const nearattn_tensor *t);
+int64_t element_offset(const nearattn_tensor *t, int64_t i);  // of the i-th in row-major order
 
 // How many elements the tensor reaches before `data`, and from `data` on.
 void tensor_reach(const nearattn_tensor *t, int64_t *before, int64_t *after);

@@ -24,7 +24,7 @@ __attribute__((format(printf, 2, 3))) static void blame(verdict *v, const char *
 // No arithmetic is accurate relative to a sum that cancels. So a result that is 0 by the definition
 // is measured against the norm of its terms instead. In a case marked `cancels`, as random ones
 // are, so is a result of under 32 rows; and no result counts as less than 1/100 of its terms.
-static double error_of(const operand *got, dense want, int64_t row, bool cancels, int64_t *at) {
+static double error_of(const operand *got, array want, int64_t row, bool cancels, int64_t *at) {
   double error = 0, norm = 0, terms = 0, furthest = -1;
   for (int64_t i = 0; i < got->count; i++) {
     const double x = get(got, i), y = want.values[i];
@@ -44,7 +44,7 @@ static double error_of(const operand *got, dense want, int64_t row, bool cancels
   return error == 0 ? 0 : sqrt(error / norm);
 }
 
-static void check_accuracy(verdict *v, const trial *t, int index, dense want, const test_case *c,
+static void check_accuracy(verdict *v, const trial *t, int index, array want, const test_case *c,
                            double bound) {
   const operand *got = &t->operands[index];
   const nearattn_tensor view = heads_first(&t->call, index);
@@ -95,7 +95,7 @@ static nearattn_status take_lse(trial *t, test_case c, int dtype, const backend 
 
 static void judge(verdict *v, const trial *t, const test_case *c, int dtype) {
   const int op = t->call.op;
-  dense want[2 * ROLES] = {{0}};
+  array want[2 * ROLES] = {{0}};
   for (int index = 0; index < 2 * ROLES; index++) {
     const operand *o = &t->operands[index];
     if (!o->offsets) continue;

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 const char *const dtype_names[] = {"f32", "f16", "bf16", "f64", NULL};
 
@@ -11,22 +12,30 @@ int dtype_size(int dtype) {
 
 static int fraction_bits(int dtype) { return dtype == NEARATTN_FLOAT16 ? 10 : 7; }
 
+// ldexp would take most of the tests' time.
+static double two_to(int n) {
+  const uint64_t bits = (uint64_t)(n + 1023) << 52;
+  double x;
+  memcpy(&x, &bits, sizeof x);
+  return x;
+}
+
 static double decode(uint16_t bits, int fraction) {
   const int top = (1 << (15 - fraction)) - 1, bias = top / 2;
   const int exponent = bits >> fraction & top, low = bits & ((1 << fraction) - 1);
   const double magnitude = exponent == top ? (low ? NAN : INFINITY)
-                           : exponent ? ldexp(low + (1 << fraction), exponent - bias - fraction)
-                                      : ldexp(low, 1 - bias - fraction);
-  return bits & 0x8000 ? -magnitude : magnitude;
+                           : exponent ? (low + (1 << fraction)) * two_to(exponent - bias - fraction)
+                                      : low * two_to(1 - bias - fraction);
+  return magnitude * (1 - (bits >> 15) * 2);
 }
 
 static uint16_t encode(double x, int fraction) {
-  const int top = (1 << (15 - fraction)) - 1, bias = top / 2, sign = signbit(x) ? 0x8000 : 0;
+  const int top = (1 << (15 - fraction)) - 1, bias = top / 2, sign = !!signbit(x) << 15;
   if (isnan(x)) return 0x7fff;
-  const int exponent = fabs(x) < ldexp(1, 1 - bias) ? 1 - bias : ilogb(x);
+  const int exponent = fabs(x) < two_to(1 - bias) ? 1 - bias : ilogb(x);
   if (exponent > bias) return (uint16_t)(sign | top << fraction);
   // The leading one, and a carry out of the fraction, add into the exponent field.
-  const int significand = (int)nearbyint(ldexp(fabs(x), fraction - exponent));
+  const int significand = (int)lrint(fabs(x) * two_to(fraction - exponent));
   return (uint16_t)(sign | (((exponent + bias - 1) << fraction) + significand));
 }
 

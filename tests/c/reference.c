@@ -47,7 +47,7 @@ typedef struct pair {
 
 typedef struct query {
   const test_case *c;
-  const dense *t;
+  const array *t;
   int64_t row;
   pair *pairs, *end;  // empty slots are left out
 } query;
@@ -73,14 +73,14 @@ static void list_pairs(query *q) {
 }
 
 // `size` is the term's magnitude before any cancellation inside it.
-static void add(dense to, int64_t index, double term, double size) {
+static void add(array to, int64_t index, double term, double size) {
   if (!to.values || index < 0) return;
   to.values[index] += term;
   to.squares[index] += size * size;
 }
 
 // to[row] += weight * from[from_row]
-static void add_row(dense to, int64_t row, double weight, double size, dense from, int64_t from_row,
+static void add_row(array to, int64_t row, double weight, double size, array from, int64_t from_row,
                     int64_t dim) {
   for (int64_t i = 0; to.values && i < dim; i++) {
     const double x = from.values[from_row * dim + i];
@@ -89,7 +89,7 @@ static void add_row(dense to, int64_t row, double weight, double size, dense fro
 }
 
 // The squares of the terms go to `squares`.
-static double dot(dense a, int64_t a_row, dense b, int64_t b_row, int64_t dim, double *squares) {
+static double dot(array a, int64_t a_row, array b, int64_t b_row, int64_t dim, double *squares) {
   double sum = 0, sum_of_squares = 0;
   for (int64_t i = 0; i < dim; i++) {
     const double term = a.values[a_row * dim + i] * b.values[b_row * dim + i];
@@ -101,13 +101,13 @@ static double dot(dense a, int64_t a_row, dense b, int64_t b_row, int64_t dim, d
 }
 
 static double logit(const query *q, const pair *p, double scale, double *squares) {
-  const dense *t = q->t;
+  const array *t = q->t;
   const double bias = t[RPB].values && p->bias >= 0 ? t[RPB].values[p->bias] : 0;
   return scale * dot(t[QUERY], q->row, t[p->keys], p->row, q->c->dim, squares) + bias;
 }
 
 static void logit_backward(const query *q, const pair *p, double scale, double d, double size) {
-  const dense *t = q->t;
+  const array *t = q->t;
   add_row(t[GRAD(QUERY)], q->row, scale * d, scale * size, t[p->keys], p->row, q->c->dim);
   add_row(t[GRAD(p->keys)], p->row, scale * d, scale * size, t[QUERY], q->row, q->c->dim);
   add(t[GRAD(RPB)], p->bias, d, size);
@@ -119,13 +119,13 @@ static void mix(const query *q, const pair *p, double weight) {
 
 // Returns the gradient of the weight.
 static double mix_backward(const query *q, const pair *p, double weight, double *squares) {
-  const dense *t = q->t;
+  const array *t = q->t;
   add_row(t[GRAD(p->values)], p->row, weight, weight, t[GRAD(OUTPUT)], q->row, q->c->value_dim);
   return dot(t[GRAD(OUTPUT)], q->row, t[p->values], p->row, q->c->value_dim, squares);
 }
 
 static void split(const query *q, int op) {
-  const dense *t = q->t;
+  const array *t = q->t;
   const int64_t slots = case_window_slots(q->c) + q->c->tokens;
   for (int64_t j = 0; op == NEARATTN_QK && j < slots; j++) {
     t[ATTN].values[q->row * slots + j] = -INFINITY;
@@ -161,7 +161,7 @@ static double softmax(const query *q, double scale, double *largest) {
 }
 
 static void fused(const query *q, int op, double *largest) {
-  const dense *t = q->t;
+  const array *t = q->t;
   const double scale = isnan(q->c->scale) ? 1 / sqrt((double)q->c->dim) : q->c->scale;
   const double lse = softmax(q, scale, largest);
   if (op == NEARATTN_FUSED) {
@@ -182,7 +182,7 @@ static void fused(const query *q, int op, double *largest) {
   }
 }
 
-double reference(const test_case *c, int op, const dense t[2 * ROLES]) {
+double reference(const test_case *c, int op, const array t[2 * ROLES]) {
   query q = {c, t, 0, zeroed((size_t)(case_window_slots(c) + c->tokens), sizeof(pair)), NULL};
   double largest = 0;
   for (; q.row < c->batch * c->heads * case_positions(c); q.row++) {

@@ -15,10 +15,10 @@ axis_slot reference_slot(const test_case *c, int a, int64_t i, int64_t j);
 bool reference_is_empty(const test_case *c, int64_t position, int64_t slot);
 
 // Row-major and heads first, for the fused operator too. NULL `values` means absent.
-typedef struct dense {
+typedef struct array {
   double *values;
   double *squares;  // of a result: the sum of each value's squared terms
-} dense;
+} array;
 
 // Adds the results of `op` to those in `t`, and returns the largest finite |logit| of a softmax.
-double reference(const test_case *c, int op, const dense t[2 * ROLES]);
+double reference(const test_case *c, int op, const array t[2 * ROLES]);

@@ -26,20 +26,40 @@ function(add_emulated tier word source)
   target_link_libraries(${target} PRIVATE emulator)
 endfunction()
 
+# `devices` is the value of NA_EMULATOR_DEVICES.
+function(add_emulator_test name devices)
+  add_test(NAME emulator_${name} COMMAND ${ARGN})
+  set_tests_properties(emulator_${name} PROPERTIES LABELS emulator ENVIRONMENT_MODIFICATION
+    "LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR};NA_EMULATOR_DEVICES=set:${devices}")
+endfunction()
+
 set(dtypes f32 f16 bf16 f64)
-foreach(tier IN LISTS emulator_tiers)
+foreach(tier 60 75 80)
   foreach(word IN LISTS dtypes)
     list(FIND dtypes ${word} dtype)
     if(EXISTS ${PROJECT_SOURCE_DIR}/src/cuda/kernels.cu)
     add_emulated(${tier} ${word} ${PROJECT_SOURCE_DIR}/src/cuda/kernels.cu NA_DTYPE=${dtype})
     endif()
   endforeach()
-endforeach()
-
-add_executable(print_traffic print_traffic.c)
-target_link_libraries(print_traffic PRIVATE harness emulator)
-
-foreach(tier IN LISTS emulator_tiers)
   add_emulated(${tier} wrappers ../gpu/wrappers.cu)
+  # The emulator does not read the fatbin, so any will do.
+  add_emulator_test(wrappers_${tier} ${tier} probe_wrappers ${PROJECT_BINARY_DIR}/na_fatbin_0.fatbin)
 endforeach()
-add_emulated(80 faults faults.cu)
+
+add_program(print_traffic print_traffic.c nearattn emulator)
+add_emulator_test(traffic 90 print_traffic --lines fused bf16 "size=8x8 kernel=3")
+add_emulator_test(far_strides 80 run_large strides cuda)
+add_emulator_test(fuzz_random "60 75 80" fuzz_random)
+
+if(TARGET cmocka)
+  add_emulated(80 faults faults.cu)
+  add_program(test_emulator test_emulator.c nearattn emulator cmocka)
+  add_program(test_devices test_devices.c nearattn_static emulator cmocka)
+  add_emulator_test(itself 80 test_emulator)
+  add_emulator_test(devices 80 test_devices)
+  add_emulator_test(bad_input 80 test_bad_input cuda)
+  add_emulator_test(cases "60 75 80" test_cases cuda)
+endif()
+
+# For scripts/gpu-check, which compiles the probe of the wrappers for the GPU at hand.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/nvcc.txt "${NEARATTN_NVCC}")

@@ -1,10 +1,13 @@
 // Global and shared memory: bounds, alignment, late asynchronous copies, and races.
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "internal.h"
+#include "numbers.h"
 
 #define POISON 0xff
+#define MAPPED_BYTES (1 << 28)  // from here on, an allocation takes memory only where it is written
 
 typedef struct allocation {
   struct allocation *next;
@@ -16,9 +19,15 @@ typedef struct allocation {
 static allocation *allocations;
 
 void *allocate_global(int device, size_t size) {
-  void *start;
-  allocation *a = malloc(sizeof *a);
-  if (!a || posix_memalign(&start, 256, size)) return free(a), NULL;
+  void *start = NULL;
+  if (size >= MAPPED_BYTES) {
+    start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+                 -1, 0);
+    if (start == MAP_FAILED) return NULL;
+  } else if (posix_memalign(&start, 256, size)) {
+    return NULL;
+  }
+  allocation *a = zeroed(1, sizeof *a);
   *a = (allocation){allocations, start, size, device};
   allocations = a;
   return start;
@@ -39,7 +48,11 @@ bool free_global(void *address) {
   allocation *a = find_allocation(address);
   if (!a || a->start != address) return false;
   allocations = a->next;
-  free(a->start);
+  if (a->size >= MAPPED_BYTES) {
+    munmap(a->start, a->size);
+  } else {
+    free(a->start);
+  }
   free(a);
   return true;
 }

@@ -38,7 +38,7 @@ static int print(const probe_words *results) {
 }
 
 int main(int argc, char **argv) {
-  static _Alignas(16) char image[1 << 22];
+  static _Alignas(16) char image[1 << 24];
   FILE *file = argc == 2 ? fopen(argv[1], "rb") : NULL;
   if (!file || !fread(image, 1, sizeof image, file)) {
     return fputs("usage: probe_wrappers FATBIN\n", stderr), 2;
