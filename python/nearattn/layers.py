@@ -1,0 +1,144 @@
+"""Self-attention layers: a qkv projection, neighborhood attention and an output projection."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from . import _plain
+from ._launch import validate
+from ._operators import FUSED
+from ._window import PerAxis, by_axis, make_window, per_axis
+from .functional import BY_AXES
+
+
+class NeighborhoodAttention(nn.Module):
+    """Maps [batch, *space, dim] to the same shape.
+
+    An axis shorter than kernel_size x dilation gets zero tokens at its far end. They are added
+    before the qkv projection and attended to like any other, as published weights expect.
+    """
+
+    axes: ClassVar[int]
+    pads: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        dim: int,
+        num_heads: int,
+        kernel_size: PerAxis,
+        *,
+        dilation: PerAxis = 1,
+        stride: PerAxis = 1,
+        is_causal: PerAxis = False,
+        rel_pos_bias: bool = True,
+        qkv_bias: bool = True,
+        qk_scale: float | None = None,
+        attn_drop: float = 0.0,
+        proj_drop: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if num_heads < 1 or dim < 1 or dim % num_heads:
+            raise ValueError(
+                f"dim is {dim}, expected a positive multiple of num_heads, {num_heads}"
+            )
+        self.num_heads = int(num_heads)
+        self.head_dim = int(dim) // self.num_heads
+        self.scale = self.head_dim**-0.5 if qk_scale is None else float(qk_scale)
+        sizes = per_axis("kernel_size", kernel_size, self.axes)
+        self.kernel_size: PerAxis = sizes
+        self.dilation: PerAxis = per_axis("dilation", dilation, self.axes)
+        self.stride: PerAxis = per_axis("stride", stride, self.axes)
+        self.is_causal: PerAxis = tuple(map(bool, per_axis("is_causal", is_causal, self.axes)))
+        self._check_window()
+
+        self.qkv = nn.Linear(dim, 3 * dim, bias=qkv_bias)
+        self.rpb: nn.Parameter | None
+        self.register_parameter("rpb", None)
+        if rel_pos_bias:
+            self.rpb = nn.Parameter(torch.empty(self.num_heads, *(2 * size - 1 for size in sizes)))
+        self.reset_parameters()
+        self.attn_drop = nn.Dropout(attn_drop)
+        self.proj = nn.Linear(dim, dim)
+        self.proj_drop = nn.Dropout(proj_drop)
+
+    def reset_parameters(self) -> None:
+        if self.rpb is not None:
+            nn.init.trunc_normal_(self.rpb, std=0.02)
+
+    def _check_window(self) -> None:
+        """Has the library refuse a bad window now, and not at the first call."""
+        shortest = [max(length, 1) for length in self._shortest(self.dilation)]
+        x = torch.empty((), device="meta").expand(0, *shortest, self.num_heads, self.head_dim)
+        window = make_window(self.axes, **self._window(self.dilation))
+        validate(FUSED, (x, x, None, None, x, None), window, self.scale)
+
+    def _dilation_for(self, space: torch.Size) -> PerAxis:
+        return self.dilation
+
+    def _window(self, dilation: PerAxis) -> dict[str, Any]:
+        return {
+            "kernel_size": self.kernel_size,
+            "dilation": dilation,
+            "stride": self.stride,
+            "is_causal": self.is_causal,
+        }
+
+    def _shortest(self, dilation: PerAxis) -> list[int]:
+        """The least length of each axis. A causal window fits any."""
+        window = make_window(self.axes, **self._window(dilation))
+        return [1 if is_causal else size * step for size, step, _, is_causal in by_axis(window)]
+
+    def _attend(self, qkv: Tensor, window: dict[str, Any]) -> Tensor:
+        """[batch, *space, 3, heads, head_dim] to [batch, *space, heads, head_dim]."""
+        operators = BY_AXES[self.axes]
+        if not (self.attn_drop.training and self.attn_drop.p > 0):
+            output: Tensor = operators.fused(
+                *qkv.unbind(-3), rpb=self.rpb, scale=self.scale, **window
+            )
+            return output
+        query, key, value = qkv.movedim(-2, 1).unbind(-2)
+        weights, _ = _plain.softmax(operators.qk(query * self.scale, key, rpb=self.rpb, **window))
+        return operators.av(self.attn_drop(weights), value, **window).movedim(1, -2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        dim = self.num_heads * self.head_dim
+        if x.dim() != self.axes + 2 or x.shape[-1] != dim:
+            expected = f"[batch, *space, {dim}] with {self.axes} spatial axes"
+            raise ValueError(f"x has shape {list(x.shape)}, expected {expected}")
+        space = x.shape[1:-1]
+        dilation = self._dilation_for(space)
+        shortest = self._shortest(dilation)
+        lengths = list(zip(space, shortest, strict=True))
+        is_padded = self.pads and any(length < least for length, least in lengths)
+        if is_padded:
+            padding = [(0, max(least - length, 0)) for length, least in reversed(lengths)]
+            x = nn.functional.pad(x, sum(padding, start=(0, 0)))
+        qkv = self.qkv(x).unflatten(-1, (3, self.num_heads, self.head_dim))
+        x = self._attend(qkv, self._window(dilation)).flatten(-2)
+        if is_padded:
+            x = x[(slice(None), *(slice(length) for length in space))]
+        x = self.proj_drop(self.proj(x))
+        return x
+
+    def extra_repr(self) -> str:
+        window = ", ".join(f"{name}={value}" for name, value in self._window(self.dilation).items())
+        return f"num_heads={self.num_heads}, {window}, rel_pos_bias={self.rpb is not None}"
+
+
+class NeighborhoodAttention1D(NeighborhoodAttention):
+    """Neighborhood self-attention over [batch, length, dim]."""
+
+    axes = 1
+
+
+class NeighborhoodAttention2D(NeighborhoodAttention):
+    """Neighborhood self-attention over [batch, height, width, dim]."""
+
+    axes = 2
+
+
+class NeighborhoodAttention3D(NeighborhoodAttention):
+    """Neighborhood self-attention over [batch, depth, height, width, dim]."""
+
+    axes = 3
