@@ -165,7 +165,7 @@ static void fused(const query *q, int op, double *largest) {
   const double scale = isnan(q->c->scale) ? 1 / sqrt((double)q->c->dim) : q->c->scale;
   const double lse = softmax(q, scale, largest);
   if (op == NEARATTN_FUSED) {
-    for (const pair *p = q->pairs; p < q->end; p++) mix(q, p, p->weight);
+    for (const pair *p = q->pairs; p < q->end && lse != -INFINITY; p++) mix(q, p, p->weight);
     add(t[LSE], q->row, lse, 1);
     return;
   }

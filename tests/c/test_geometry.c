@@ -109,7 +109,9 @@ static void check_plans(const test_case *c) {
         na_set_block(&pass, shape, &tiling);
         expect(c, na_product(tiling.block) <= na_product(shape), "the block's size", owners);
         check_blocks(c, &pass, a, &tiling);
-        na_set_chunks(&pass, capacity, &tiling);
+        int halo[3];
+        NA_EACH_AXIS (b) halo[b] = na_widest_halo(&pass, b, tiling.block[b]);
+        na_set_chunks(&pass, halo, capacity, &tiling);
         const int64_t tokens = na_product(tiling.chunk[0]);
         expect(c, tokens >= 1 && tokens <= capacity, "the chunk", capacity);
       }

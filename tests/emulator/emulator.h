@@ -32,9 +32,10 @@ enum { GLOBAL_LOAD, GLOBAL_STORE, SHARED_LOAD, SHARED_STORE };
 typedef struct emulator_traffic {
   const char *kernel, *file;
   int line, kind, size;
-  int64_t requests, cost, ideal;
+  double requests, cost, ideal;
 } emulator_traffic;
 
-// Counts the launches in between. The list lasts until the next start; its length is returned.
-void emulator_start_counting(void);
+// Counts the launches in between. Each runs at most `blocks` blocks, spread over its grid, and
+// their counts are scaled up to all. The list lasts until the next start; its length is returned.
+void emulator_start_counting(int blocks);
 int emulator_stop_counting(const emulator_traffic **list);

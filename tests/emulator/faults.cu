@@ -20,6 +20,7 @@ NA_KERNEL(exchange_faults, fault_parameter, p, FAULT_THREADS, 1) {
   }
   const int other_warps = load_shared<int>(4 * (t ^ 32) + (mistake == SHARED_MISALIGNED ? 2 : 0));
   if (mistake != NO_SYNC_BLOCK_BEFORE_STORE) sync_block();
+  if (mistake == NO_SYNC_BLOCK_BEFORE_STORE && t >= 32) return;
   store_shared(mistake == STORES_COLLIDE ? 0 : 4 * t, other_warps);
   if (mistake == SHUFFLE_FOR_SYNC_WARP || (mistake == DIVERGENT_SHUFFLE && t % 2)) {
     shuffle_xor(0, 1);

@@ -55,7 +55,6 @@ uint64_t emu_shuffle(uint64_t value, int lane, emu_site site) {
 typedef struct matrix_load {
   uint16_t row[8];  // the one whose address this lane gives
   uint32_t *out;
-  int count;
   bool transpose;
 } matrix_load;
 
@@ -64,7 +63,7 @@ typedef struct matrix_load {
 static void ldmatrix(void *const lanes[WARP]) {
   for (int lane = 0; lane < WARP; lane++) {
     const matrix_load *load = lanes[lane];
-    for (int m = 0; m < load->count; m++) {
+    for (int m = 0; m < 4; m++) {
       uint32_t pair = 0;
       for (int i = 0; i < 2; i++) {
         const int along = lane % 4 * 2 + i, across = lane / 4;
@@ -76,15 +75,9 @@ static void ldmatrix(void *const lanes[WARP]) {
   }
 }
 
-void emu_ldmatrix(uint32_t *out, int count, bool transpose, int offset, int checked,
-                  emu_site site) {
-  matrix_load load = {{0}, out, count, transpose};
-  const int lane = emu_here.thread % WARP;
-  if (lane < 8 * count) {
-    memcpy(load.row, emu_load_shared(offset, sizeof load.row, site), sizeof load.row);
-  } else if (lane < checked) {
-    check_shared(offset, sizeof load.row, site);
-  }
+void emu_ldmatrix(uint32_t out[4], bool transpose, int offset, emu_site site) {
+  matrix_load load = {{0}, out, transpose};
+  memcpy(load.row, emu_load_shared(offset, sizeof load.row, site), sizeof load.row);
   meet_warp(ldmatrix, &load, site);
 }
 

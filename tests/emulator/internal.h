@@ -37,11 +37,9 @@ bool is_global(int device, const void *address, size_t size);
 void begin_block_memory(void);
 void order_warp_memory(void);
 void order_block_memory(void);
-const void *read_shared(int offset, int size, emu_site site);  // not counted
-void check_shared(int offset, int size, emu_site site);
 
 // traffic.c
-extern bool counting;
+extern int counting;  // the most blocks that a launch runs, or 0 when it is not counted
 void count_access(int kind, uintptr_t address, int size, emu_site site);
 void end_requests(void);  // the warp's lanes have met
 

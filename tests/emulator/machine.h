@@ -39,8 +39,7 @@ void emu_wait_copies(void);
 bool emu_any(bool flag, emu_site site);
 uint64_t emu_shuffle(uint64_t value, int lane, emu_site site);
 
-// `checked` lanes must give a valid row, whether or not it is read.
-void emu_ldmatrix(uint32_t *out, int count, bool transpose, int offset, int checked, emu_site site);
+void emu_ldmatrix(uint32_t out[4], bool transpose, int offset, emu_site site);
 
 // mma.m16n8k8 or m16n8k16, by `k`, with fp32 sums.
 void emu_mma(float c[4], const uint32_t *a, const uint32_t *b, int k, bool bf16, emu_site site);

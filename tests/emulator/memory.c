@@ -111,28 +111,23 @@ __attribute__((noreturn)) static void race(const char *access, int offset,
         offset, earlier_access, (int)(earlier % MAX_THREADS));
 }
 
-void check_shared(int offset, int size, emu_site site) {
+static void check_shared(int kind, int offset, int size, emu_site site) {
+  if (counting) count_access(kind, (uintptr_t)offset, size, site);
   if (offset >= 0 && offset <= running->shared_bytes - size && !(offset & (size - 1))) return;
   fault(site, "shared access of %d bytes at %d of %d is %s", size, offset, running->shared_bytes,
         offset & (size - 1) ? "misaligned" : "out of bounds");
 }
 
-const void *read_shared(int offset, int size, emu_site site) {
-  check_shared(offset, size, site);
+const void *emu_load_shared(int offset, int size, emu_site site) {
+  check_shared(SHARED_LOAD, offset, size, site);
   if (races(stored[offset])) race("load", offset, "store", stored[offset], site);
   loaded[offset] = now + (stamp)emu_here.thread;
   return shared + offset;
 }
 
-const void *emu_load_shared(int offset, int size, emu_site site) {
-  if (counting) count_access(SHARED_LOAD, (uintptr_t)offset, size, site);
-  return read_shared(offset, size, site);
-}
-
 // Threads may race to store the same value. NULL stands for a value that comes later.
 static void write_shared(int offset, const unsigned char *value, int size, emu_site site) {
-  check_shared(offset, size, site);
-  if (counting) count_access(SHARED_STORE, (uintptr_t)offset, size, site);
+  check_shared(SHARED_STORE, offset, size, site);
   for (int i = offset; i < offset + size; i++) {
     if (races(loaded[i])) race("store", i, "load", loaded[i], site);
     if (races(stored[i]) && (!value || stored[i] == IN_FLIGHT || shared[i] != value[i - offset])) {

@@ -10,7 +10,10 @@
 #define NA_DEVICE static inline
 #define NA_DEVICE_OUTLINE static __attribute__((noinline))
 
-#define NA_KERNEL(name, Parameter, argument, threads, blocks)                                 \
+// The second macro lets `name` expand before it is pasted.
+#define NA_KERNEL(name, Parameter, argument, threads, blocks) \
+  EMULATED_KERNEL(name, Parameter, argument, (threads))
+#define EMULATED_KERNEL(name, Parameter, argument, threads)                                   \
   static_assert(sizeof(Parameter) <= 4096, "a kernel's parameters end at 4 KB");              \
   static void name##_body(const Parameter &argument);                                         \
   extern "C" const emu_kernel name = {                                                        \
@@ -80,7 +83,11 @@ NA_DEVICE void copy_async(int offset, const void *address, CALLER) {
 }
 NA_DEVICE void wait_copies() { emu_wait_copies(); }
 
+// These three are .ftz instructions: subnormal inputs and results count as zero.
+NA_DEVICE float flushed(float x) { return fabsf(x) < 0x1p-126f ? 0 * x : x; }
 NA_DEVICE float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+NA_DEVICE float fast_log2(float x) { return log2f(flushed(x)); }
+NA_DEVICE float fast_inverse(float x) { return flushed(1 / flushed(x)); }
 
 NA_DEVICE float widen_f16(uint16_t bits) { return emu_widen_f16(bits); }
 NA_DEVICE uint32_t pack_f16(float first, float second) {
@@ -92,11 +99,9 @@ NA_DEVICE uint32_t pack_bf16(float first, float second) {
 
 // Each instruction exists from the architecture that the PTX ISA gives, whatever tiers.h says.
 #if __CUDA_ARCH__ >= 750
-template <int COUNT, bool TRANSPOSE>
-NA_DEVICE void load_matrices(uint32_t (&out)[COUNT], int offset, CALLER) {
-  static_assert(COUNT == 2 || COUNT == 4, "the forms that ptx.cuh has");
-  // On SM 75 the lanes beyond the matrices must hold valid addresses too.
-  emu_ldmatrix(out, COUNT, TRANSPOSE, offset, __CUDA_ARCH__ >= 800 ? 8 * COUNT : 32, site);
+template <bool TRANSPOSE>
+NA_DEVICE void load_matrices(uint32_t (&out)[4], int offset, CALLER) {
+  emu_ldmatrix(out, TRANSPOSE, offset, site);
 }
 
 NA_DEVICE void mma_f16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, CALLER) {

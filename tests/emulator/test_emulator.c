@@ -1,5 +1,6 @@
 // The emulator itself: it must catch mistakes, hold launches to their limits, and count right.
 #include <cuda.h>
+#include <stdlib.h>
 
 #include "emulator.h"
 #include "faults.h"
@@ -10,6 +11,7 @@ static buffer words;
 
 static int set_up(void **state) {
   (void)state;
+  setenv("NA_EMULATOR_DEVICES", "80", 1);
   words = poisoned_buffer(&device, FAULT_WORDS * sizeof(int));
   enter_device(&device);
   return 0;
@@ -91,7 +93,7 @@ static void strided_requests_cost_what_they_should(void **state) {
                                  {3, 12, 1, 4}, {8, 32, 8, 32}, {32, 32, 32, 32}};
   for (int i = 0; i < COUNT(costs); i++) {
     const emulator_traffic *lines;
-    emulator_start_counting();
+    emulator_start_counting(1);
     assert_int_equal(launch(function_of("stride_faults"), 32, 4096, costs[i][0]), CUDA_SUCCESS);
     assert_int_equal(emulator_stop_counting(&lines), 3);
     for (int line = 0; line < 3; line++) assert_int_equal(lines[line].cost, costs[i][1 + line]);

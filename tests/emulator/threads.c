@@ -138,14 +138,18 @@ static void run_block(void) {
   }
 }
 
+static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+
 const char *run_launch(const emu_launch *launch) {
   running = launch;
   faulted = false;
   emu_here.threads = launch->threads;
   emu_here.blocks = launch->blocks;
-  const int64_t first = random_in(&order_state, 0, launch->blocks - 1);
-  const int64_t step = one_in(&order_state, 2) ? 1 : launch->blocks - 1;
-  for (int i = 0; i < launch->blocks && !faulted; i++) {
+  // With a step near the golden ratio, the first few blocks are already spread over the grid.
+  int64_t step = (int64_t)(launch->blocks * 0.6180339887);
+  while (common_divisor(step, launch->blocks) != 1) step++;
+  const int64_t first = counting ? 0 : random_in(&order_state, 0, launch->blocks - 1);
+  for (int i = 0; i < launch->blocks && !faulted && (!counting || i < counting); i++) {
     emu_here.block = (int)((first + i * step) % launch->blocks);
     run_block();
   }

@@ -11,7 +11,7 @@
 
 typedef uintptr_t request[WARP];  // each lane's address, or IDLE
 
-bool counting;
+int counting;
 static emulator_traffic lines[MAX_LINES];
 static struct {
   request *requests;
@@ -19,13 +19,13 @@ static struct {
 } open[MAX_LINES];
 static int line_count;
 
-void emulator_start_counting(void) {
-  counting = true;
+void emulator_start_counting(int blocks) {
+  counting = blocks;
   line_count = 0;
 }
 
 int emulator_stop_counting(const emulator_traffic **list) {
-  counting = false;
+  counting = 0;
   *list = lines;
   return line_count;
 }
@@ -70,16 +70,17 @@ static int deepest_bank(const uintptr_t *addresses, int lanes, uintptr_t unit, u
 // Shared memory serves 128 bytes at once: all lanes for up to 4 bytes each, half of them for 8, and
 // a quarter for 16, which is also one matrix of an ldmatrix.
 static void price(emulator_traffic *t, const request r) {
-  t->requests++;
+  const double weight = running->blocks > counting ? (double)running->blocks / counting : 1;
+  t->requests += weight;
   if (t->kind < SHARED_LOAD) {
-    t->cost += deepest_bank(r, WARP, 32, 1);
+    t->cost += weight * deepest_bank(r, WARP, 32, 1);
     return;
   }
   const int unit = t->size < 4 ? 4 : t->size, lanes = 128 / unit;
   for (int first = 0; first < WARP; first += lanes) {
     const int wavefronts = deepest_bank(r + first, lanes, (uintptr_t)unit, (uintptr_t)lanes);
-    t->cost += wavefronts;
-    t->ideal += wavefronts > 0;
+    t->cost += weight * wavefronts;
+    t->ideal += weight * (wavefronts > 0);
   }
 }
 

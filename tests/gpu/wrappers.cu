@@ -63,19 +63,25 @@ NA_DEVICE void probe_numbers(const Probe &probe) {
     const bool accurate = fabs(fast_exp2(x) / exp2(double(x)) - 1) <= (i ? 0x1p-21 : 0);
     const bool flushes = fast_exp2(-127.f - float(i)) == 0 && fast_exp2(-INFINITY) == 0;
     give(probe, PROBE_exp2_accurate, i, accurate && flushes);
+
+    const float y = fabsf(near);
+    const double log2_y = log2(double(y));
+    give(probe, PROBE_log2_accurate, i,
+         fabs(fast_log2(y) - log2_y) <= 0x1p-21 * fmax(1.0, fabs(log2_y)) &&
+             fast_log2(0) == -INFINITY);
+    give(probe, PROBE_inverse_accurate, i, fabs(double(fast_inverse(near)) * near - 1) <= 0x1p-22);
   }
 }
 
 #if __CUDA_ARCH__ >= NA_F16_MMA_SM
-template <int COUNT>
-NA_DEVICE void probe_load_matrices(const Probe &probe, int result) {
+NA_DEVICE void probe_load_matrices(const Probe &probe) {
   const int row = 16 * (probe.random[2] % (2 * PROBE_THREADS));
-  uint32_t plain[COUNT], transposed[COUNT];
-  load_matrices<COUNT, false>(plain, row);
-  load_matrices<COUNT, true>(transposed, row);
-  for (int i = 0; i < COUNT; i++) {
-    give(probe, result, i, plain[i]);
-    give(probe, result, COUNT + i, transposed[i]);
+  uint32_t plain[4], transposed[4];
+  load_matrices<false>(plain, row);
+  load_matrices<true>(transposed, row);
+  for (int i = 0; i < 4; i++) {
+    give(probe, PROBE_load_matrices, i, plain[i]);
+    give(probe, PROBE_load_matrices, 4 + i, transposed[i]);
   }
 }
 
@@ -102,9 +108,9 @@ NA_DEVICE void probe_product(const Probe &probe) {
                  pack_f16(small_integer(probe.random[5], i), small_integer(probe.random[6], i)));
   }
   sync_block();
-  uint32_t a[4], b[2];
-  load_matrices<4, false>(a, lane % 16 * 32 + lane / 16 * 16);
-  load_matrices<2, true>(b, 512 + lane % 16 * 16);
+  uint32_t a[4], b[4];
+  load_matrices<false>(a, lane % 16 * 32 + lane / 16 * 16);
+  load_matrices<true>(b, 512 + lane % 16 * 16);
   float c[4] = {};
   mma_f16(c, a, b[0], b[1]);
   for (int i = 0; i < 4; i++) {
@@ -128,8 +134,7 @@ NA_KERNEL(probe_wrappers, probe_parameter, p, PROBE_THREADS, 1) {
   probe_copies(probe);
   probe_numbers(probe);
 #if __CUDA_ARCH__ >= NA_F16_MMA_SM
-  probe_load_matrices<4>(probe, PROBE_load_matrices_x4);
-  probe_load_matrices<2>(probe, PROBE_load_matrices_x2);
+  probe_load_matrices(probe);
   probe_mma(
       probe, PROBE_mma_f16, [](float x, float y) { return pack_f16(x, y); },
       [](auto &...operands) { mma_f16(operands...); });

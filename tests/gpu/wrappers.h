@@ -8,12 +8,12 @@
 #define PROBE_WORDS 8  // that a thread has of input, and of each result
 
 // Those from `exp2_accurate` on check themselves, and give 1.
-#define PROBE_RESULTS(X)                                                                      \
-  X(position)                                                                                 \
-  X(warp_any)                                                                                 \
-  X(shuffle)                                                                                  \
-  X(copy_async) X(widen_f16) X(pack_f16) X(pack_bf16) X(load_matrices_x4) X(load_matrices_x2) \
-      X(mma_f16) X(mma_bf16) X(exp2_accurate) X(product_right)
+// clang-format off
+#define PROBE_RESULTS(X)                                                                 \
+  X(position) X(warp_any) X(shuffle) X(copy_async) X(widen_f16) X(pack_f16) X(pack_bf16) \
+  X(load_matrices) X(mma_f16) X(mma_bf16)                                                \
+  X(exp2_accurate) X(log2_accurate) X(inverse_accurate) X(product_right)
+// clang-format on
 
 #define PROBE_NUMBER(name) PROBE_##name,
 enum { PROBE_RESULTS(PROBE_NUMBER) PROBE_COUNT };
