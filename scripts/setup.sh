@@ -8,7 +8,7 @@ shopt -s inherit_errexit
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/nearattn
 export NEARATTN_BUILD_DIR=${NEARATTN_BUILD_DIR:-$root/build/dev}
-export PATH=$root/.venv/bin:$PATH:$cache/tools/bin
+export PATH=$root/.venv/bin:$cache/tools/bin:$PATH
 export CMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH:+$CMAKE_PREFIX_PATH:}$cache/tools
 export CTEST_PARALLEL_LEVEL=${CTEST_PARALLEL_LEVEL:-$(nproc)}
 
@@ -41,22 +41,27 @@ apt_install() {
   "${sudo[@]}" apt-get install -y -qq --no-install-recommends "$@" >&2
 }
 
-# provide DEBIAN_PACKAGE CONDA_PACKAGE: prefers the way that needs no password.
+# provide "DEBIAN_PACKAGE..." "CONDA_PACKAGE...": prefers the way that needs no password.
+# shellcheck disable=SC2086
 provide() {
   if { ((EUID == 0)) && has apt-get; } || ! conda_client >/dev/null; then
-    apt_install "$1"
+    apt_install $1
   else
-    conda_install "$cache/tools" "$2"
+    conda_install "$cache/tools" $2
   fi
+  hash -r
+}
+
+python_will_do() {
+  python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null
 }
 
 # use_python EXTRA: .venv, with that extra of pyproject.toml. It imports the package from python/.
 use_python() {
   local venv=$root/.venv
   if [[ ! -x $venv/bin/pip ]]; then
-    python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
-      die "python3 must be Python 3.10 or newer"
-    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv python3-dev
+    python_will_do || provide "python3-venv python3-dev" python=3.12
+    python_will_do || die "python3 must be Python 3.10 or newer"
     python3 -m venv "$venv"
   fi
   cmp -s "$root/pyproject.toml" "$venv/installed-$1" && return
@@ -67,7 +72,7 @@ use_python() {
   hash -r
 }
 
-use_compilers() { has "${CXX:-c++}" || provide g++ cxx-compiler; }
+use_compilers() { has "${CXX:-c++}" || provide g++ "cxx-compiler binutils"; }
 
 use_cmocka() {
   "${CC:-cc}" -E -I"$cache/tools/include" -include cmocka.h -xc /dev/null &>/dev/null ||
