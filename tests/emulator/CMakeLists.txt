@@ -19,7 +19,8 @@ function(add_emulated tier word source)
   set_target_properties(${target} PROPERTIES PREFIX "" CXX_STANDARD 17
                         LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:emulator>)
   target_compile_definitions(${target} PRIVATE NA_EMULATED __CUDA_ARCH__=${tier}0 ${ARGN})
-  target_compile_options(${target} PRIVATE -O1 -Wall -Wno-unknown-pragmas -Wno-unused-function
+  # Under sanitizers, -O1 takes five times as long to compile.
+  target_compile_options(${target} PRIVATE -Og -Wall -Wno-unknown-pragmas -Wno-unused-function
                          -fno-exceptions -fno-sanitize=thread -g1)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                ${PROJECT_SOURCE_DIR}/src)
