@@ -66,8 +66,7 @@ use_python() {
   fi
   cmp -s "$root/pyproject.toml" "$venv/installed-$1" && return
   step "Installing the Python packages for \"$1\" into .venv"
-  "$venv/bin/pip" install -q cmake ninja -e "${root}[$1]" \
-    --config-settings wheel.cmake=false --config-settings editable.mode=inplace
+  "$venv/bin/pip" install -q cmake ninja -e "${root}[$1]" --config-settings wheel.cmake=false
   cp "$root/pyproject.toml" "$venv/installed-$1"
   hash -r
 }
