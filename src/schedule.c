@@ -215,7 +215,7 @@ static const nearattn_tensor *owned(const na_pass *pass, key_side side) {
 
 static void set_halo(const builder *b, na_pass *pass, int operand, key_side side) {
   pass->halo[operand] = map_view(b, pass, side.map);
-  pass->additional_halo[operand] = additional_view(b, side.additional);
+  pass->halo[2 + operand] = additional_view(b, side.additional);
 }
 
 static int64_t dim_of(const nearattn_tensor *tensor) { return tensor->shape[tensor->rank - 1]; }

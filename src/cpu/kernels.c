@@ -20,7 +20,8 @@ ALWAYS_INLINE void copy_chunk(int dtype, const worker *w, const na_view *view, c
 
 static void stage_chunk(worker *w, int operand) {
   const na_pass *pass = w->pass;
-  const na_view *view = na_halo_views(pass, na_keys_own(pass->kind), w->sweep.dense) + operand;
+  const na_view *view =
+      &pass->halo[na_halo_index(na_keys_own(pass->kind), w->sweep.dense) + operand];
   const char *origin = na_origin(view, &w->frame, w->sweep.head);
   real *stage = (real *)(w->scratch + w->plan->scratch.stage[operand]);
   const int64_t token = w->plan->padded_dim[operand], row = token * na_extent(&w->chunk, 2);

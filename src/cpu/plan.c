@@ -130,7 +130,10 @@ int64_t na_cpu_make_plan(na_cpu_plan *plan, int64_t threads) {
   plan->state_vectors = NA_CPU_STATISTICS + (pass->kind > NA_ATTEND ? 2 : 1) * dims;
   choose_tile(plan);
   choose_block(plan, real_bytes);
-  na_set_chunks(pass, na_min(MOST_CHUNK_TOKENS, STAGE_BYTES / (dims * real_bytes)), &plan->tiling);
+  int halo[3];
+  NA_EACH_AXIS (a) halo[a] = na_widest_halo(pass, a, plan->tiling.block[a]);
+  na_set_chunks(pass, halo, na_min(MOST_CHUNK_TOKENS, STAGE_BYTES / (dims * real_bytes)),
+                &plan->tiling);
   choose_table(plan, plan->kernels->lanes * real_bytes);
   lay_out_scratch(plan, real_bytes);
   choose_tasks(plan, real_bytes, threads);

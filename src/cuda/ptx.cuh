@@ -23,14 +23,16 @@ struct alignas(BYTES) Bytes {
 #else
 
 #define NA_DEVICE static __device__ __forceinline__
-#define NA_DEVICE_OUTLINE static __device__ __noinline__
 
 // Defines a kernel of one struct argument, with registers for `blocks` of `threads` per SM.
+// Before SM 70, taking the argument's address would copy it for each thread, so all is inlined.
 #if __CUDA_ARCH__ >= 700
+#define NA_DEVICE_OUTLINE static __device__ __noinline__
 #define NA_KERNEL(name, Parameter, argument, threads, blocks)   \
   extern "C" __global__ void __launch_bounds__(threads, blocks) \
       name(const __grid_constant__ Parameter argument)
 #else
+#define NA_DEVICE_OUTLINE NA_DEVICE
 #define NA_KERNEL(name, Parameter, argument, threads, blocks) \
   extern "C" __global__ void __launch_bounds__(threads, blocks) name(const Parameter argument)
 #endif
@@ -110,6 +112,20 @@ NA_DEVICE float fast_exp2(float x) {
   return result;
 }
 
+// Within 2 ** -22 of log2(x), or within 2 ulp of it, for normal x.
+NA_DEVICE float fast_log2(float x) {
+  float result;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// Within 1 ulp of 1 / x, for normal x and results.
+NA_DEVICE float fast_inverse(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // Conversions round to nearest even. `first` goes to the low half.
 NA_DEVICE float widen_f16(uint16_t bits) {
   float result;
@@ -140,30 +156,19 @@ NA_DEVICE uint32_t pack_bf16(float first, float second) {
 }
 
 #if __CUDA_ARCH__ >= NA_F16_MMA_SM
-// Loads COUNT (2 or 4) matrices of 8 x 8 16-bit values. Lane 8m + r gives the offset of row r of
-// matrix m, and out[m] is (g, 2t..2t+1) of it, or of its transpose.
-template <int COUNT, bool TRANSPOSE>
-NA_DEVICE void load_matrices(uint32_t (&out)[COUNT], int offset) {
-  const uint32_t address = shared_address(offset);
-  if constexpr (COUNT == 4 && TRANSPOSE) {
+// Loads four matrices of 8 x 8 16-bit values. Lane 8m + r gives the offset of row r of matrix m,
+// and out[m] is (g, 2t..2t+1) of it, or of its transpose.
+template <bool TRANSPOSE>
+NA_DEVICE void load_matrices(uint32_t (&out)[4], int offset) {
+  if (TRANSPOSE) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
-                 : "r"(address)
-                 : "memory");
-  } else if constexpr (COUNT == 4) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
-                 : "r"(address)
-                 : "memory");
-  } else if constexpr (TRANSPOSE) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
-                 : "=r"(out[0]), "=r"(out[1])
-                 : "r"(address)
+                 : "r"(shared_address(offset))
                  : "memory");
   } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
-                 : "=r"(out[0]), "=r"(out[1])
-                 : "r"(address)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "r"(shared_address(offset))
                  : "memory");
   }
 }

@@ -8,10 +8,18 @@
 #define NA_INLINE static __host__ __device__ __forceinline__
 #define NA_KERNEL_INLINE static __device__ __forceinline__
 #define NA_UNROLL _Pragma("unroll")
+#define NA_ROLLED _Pragma("unroll 1")
 #else
 #define NA_INLINE static inline
 #define NA_KERNEL_INLINE static inline
 #define NA_UNROLL
+#define NA_ROLLED
+#endif
+
+#ifdef __cplusplus
+#define NA_CONSTANT NA_INLINE constexpr
+#else
+#define NA_CONSTANT NA_INLINE
 #endif
 
 NA_INLINE int na_min(int a, int b) { return a < b ? a : b; }

@@ -31,7 +31,7 @@ NA_KERNEL_INLINE real pairwise_softmax(pairwise_sums *sums, real logit) {
 
 NA_KERNEL_INLINE real pairwise_logit(const na_pass *pass, const na_frame *frame,
                                      const na_sweep *sweep, const int query[3], const int key[3]) {
-  const na_view *keys = na_halo_views(pass, false, sweep->dense);
+  const na_view *keys = &pass->halo[na_halo_index(false, sweep->dense)];
   const char *q = na_origin(pass->owner, frame, frame->head) + na_offset(pass->owner, query);
   const char *k = na_origin(keys, frame, sweep->head) + na_offset(keys, key);
   real dot = 0;
@@ -67,7 +67,7 @@ PAIRWISE_LINKAGE void redo_pairwise(const na_pass *pass, na_frame frame, int z, 
   bool all_nan = false;  // then nothing can change, which keeps a diverged model quick
   for (int index = 0; index < na_sweep_count(pass, false) && !all_nan; index++) {
     const na_sweep sweep = na_sweep_at(pass, false, frame.head, index);
-    const na_view *values = na_halo_views(pass, false, sweep.dense) + fused;
+    const na_view *values = &pass->halo[na_halo_index(false, sweep.dense) + fused];
     const na_box keys = na_halo_of(pass, false, sweep.dense, &frame, &query);
     na_box key = na_first_chunk(&keys, one);
     do {

@@ -17,9 +17,9 @@ typedef enum na_kind {
   NA_KINDS
 } na_kind;
 
-NA_INLINE bool na_keys_own(int kind) { return kind == NA_MIX_KEYS || kind == NA_ATTEND_DKV; }
-NA_INLINE int na_halo_operands(int kind) { return kind >= NA_ATTEND ? 2 : 1; }
-NA_INLINE int na_owner_operands(int kind) {
+NA_CONSTANT bool na_keys_own(int kind) { return kind == NA_MIX_KEYS || kind == NA_ATTEND_DKV; }
+NA_CONSTANT int na_halo_operands(int kind) { return kind >= NA_ATTEND ? 2 : 1; }
+NA_CONSTANT int na_owner_operands(int kind) {
   return kind > NA_ATTEND ? 2 : kind == NA_ATTEND || kind == NA_DOTS;
 }
 
@@ -60,7 +60,8 @@ typedef struct na_pass {
 
   bool forward;  // empty slots get -inf, and a NaN stays within its windows
   double scale;
-  na_view owner[2], halo[2], additional_halo[2], out[2];
+  na_view owner[2], out[2];
+  na_view halo[4];                     // the map's operands, then the additional tokens'
   na_view weights, lse, d_lse, delta;  // at the queries
   na_view bias;                        // `head` and `axis` count
 
@@ -111,9 +112,8 @@ NA_INLINE na_sweep na_sweep_at(const na_pass *pass, bool keys_own, int head, int
   return sweep;
 }
 
-NA_INLINE const na_view *na_halo_views(const na_pass *pass, bool keys_own, bool dense) {
-  return dense && !keys_own ? pass->additional_halo : pass->halo;
-}
+// Where a sweep's operands start in `halo`.
+NA_INLINE int na_halo_index(bool keys_own, bool dense) { return dense && !keys_own ? 2 : 0; }
 
 // The halo positions on one axis that `owner` touches.
 NA_INLINE na_range na_reach(const na_pass *pass, bool keys_own, bool dense, const na_frame *frame,

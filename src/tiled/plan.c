@@ -67,12 +67,12 @@ void na_set_block(const na_pass *pass, const int shape[3], na_tiling *tiling) {
   }
 }
 
-void na_set_chunks(const na_pass *pass, int capacity, na_tiling *tiling) {
+void na_set_chunks(const na_pass *pass, const int halo[3], int capacity, na_tiling *tiling) {
   int room[2] = {capacity, capacity};
   for (int a = 2; a >= 0; a--) {
-    const int halo[2] = {na_widest_halo(pass, a, tiling->block[a]), pass->dense_slice[a]};
+    const int whole[2] = {halo[a], pass->dense_slice[a]};
     for (int dense = 0; dense < 2; dense++) {
-      tiling->chunk[dense][a] = even_piece(na_max(halo[dense], 1), room[dense]);
+      tiling->chunk[dense][a] = even_piece(na_max(whole[dense], 1), room[dense]);
       room[dense] /= tiling->chunk[dense][a];
     }
   }

@@ -40,6 +40,7 @@ int na_grow(const na_pass *pass, int shape[3]);
 // Sets `block` to at most `shape`, as even as the same number of blocks allows, and `blocks`.
 void na_set_block(const na_pass *pass, const int shape[3], na_tiling *tiling);
 
-// Sets the chunks to at most `capacity` >= 1 tokens, cutting slow axes first.
-void na_set_chunks(const na_pass *pass, int capacity, na_tiling *tiling);
+// Cuts a block's `halo`, and the dense one, into chunks of at most `capacity` >= 1 tokens. Slow
+// axes are cut first.
+void na_set_chunks(const na_pass *pass, const int halo[3], int capacity, na_tiling *tiling);
 #endif

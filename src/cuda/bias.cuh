@@ -1,0 +1,159 @@
+// The bias and its gradient, in shared tables by offset from an owner to a halo token. A small
+// window's table holds every offset. A large one's follows the visits.
+#pragma once
+
+#include "cuda/tile.cuh"
+
+struct Table {
+  int first[3];  // offset
+  int head;      // -1 before the first visit
+};
+
+// Calls use(cell, bias index) for the cells that this thread looks after.
+template <typename K, typename Use>
+NA_DEVICE void for_each_cell(const na_cuda_plan &plan, const Table &table, Use use) {
+  const int *extent = plan.shared.table;
+  NA_ROLLED
+  for (int i = thread_index(); i < extent[0] * extent[1] * extent[2]; i += thread_count()) {
+    const int line = i / extent[2], plane = line / extent[1];
+    const int position[3] = {plane, line - plane * extent[1], i - line * extent[2]};
+    int index[3];
+    NA_EACH_AXIS (a)
+      index[a] =
+          (K::KEYS_OWN ? -1 : 1) * (table.first[a] + position[a]) + plan.pass.window[a].size - 1;
+    use(dot(position, plan.shared.table_pitch), index);
+  }
+}
+
+template <typename K>
+NA_DEVICE bool sums_bias(const na_cuda_plan &plan) {
+  return (K::KIND == NA_MIX || K::KIND == NA_ATTEND_DQ) && plan.pass.sums_bias;
+}
+
+NA_DEVICE char *partial_bias_sum(const na_cuda_plan &plan, int entry) {
+  return plan.pass.bias_sums + ((int64_t)block_index() * plan.pass.bias_entries + entry) * REAL;
+}
+
+// Where `warp` keeps the copies of a cell's sum.
+NA_DEVICE int sum_address(const na_shared_layout &shared, int warp, int cell) {
+  return shared.bias_sums + (warp * shared.table_cells + cell) * shared.sum_copies * REAL;
+}
+
+NA_DEVICE void clear_bias_sums(const na_cuda_plan &plan) {
+  const int end = sum_address(plan.shared, plan.warps, 0);
+  NA_ROLLED
+  for (int at = plan.shared.bias_sums + thread_index() * REAL; at < end;
+       at += thread_count() * REAL)
+    store_shared(at, (real)0);
+  NA_ROLLED
+  for (int entry = thread_index(); entry < plan.pass.bias_entries; entry += thread_count())
+    store_global(partial_bias_sum(plan, entry), (real)0);
+}
+
+// Moves the warps' sums to the block's partial sums, in a fixed order. Needs a barrier before.
+template <typename K>
+NA_DEVICE void flush_bias_sums(const na_cuda_plan &plan, const Table &table) {
+  if (table.head < 0) return;
+  for_each_cell<K>(plan, table, [&](int cell, const int index[3]) {
+    char *partial = partial_bias_sum(plan, index[0] * na_bias_pitch(&plan.pass, 0) +
+                                               index[1] * na_bias_pitch(&plan.pass, 1) + index[2]);
+    real sum = 0;
+    NA_ROLLED
+    for (int warp = 0; warp < plan.warps; warp++) {
+      NA_ROLLED
+      for (int copy = 0; copy < plan.shared.sum_copies; copy++) {
+        const int at = sum_address(plan.shared, warp, cell) + copy * REAL;
+        sum += load_shared<real>(at);
+        store_shared(at, (real)0);
+      }
+    }
+    store_global(partial, load_global<real>(partial) + sum);
+  });
+}
+
+// Makes the tables cover a visit that no warp has begun. Needs a barrier after.
+template <typename K>
+NA_DEVICE void move_table(const na_cuda_plan &plan, const Strip &strip, const Visit &visit,
+                          Table &table) {
+  const na_pass &pass = plan.pass;
+  const na_sweep sweep = na_sweep_at(&pass, K::KEYS_OWN, strip.frame.head, visit.sweep);
+  if (K::KIND == NA_MIX_KEYS || !pass.bias_entries || sweep.dense) return;
+  bool moved = table.head != sweep.query_head;
+  if (!moved && plan.shared.is_whole_table) return;
+  const na_box block = block_at(plan, strip, visit.step);
+  Table wanted = {{}, sweep.query_head};
+  NA_EACH_AXIS (a) {
+    const int furthest = na_min(pass.window[a].size, na_longest_count(&pass, a)) - 1;
+    wanted.first[a] = na_clamp(visit.chunk.first[a] - (block.end[a] - 1), -furthest,
+                               furthest + 1 - plan.shared.table[a]);
+    moved |= wanted.first[a] != table.first[a];
+  }
+  if (!moved) return;
+  sync_block();
+  if (sums_bias<K>(plan)) flush_bias_sums<K>(plan, table);
+  table = wanted;
+  if (K::KIND == NA_MIX) return;
+  for_each_cell<K>(plan, table, [&](int cell, const int index[3]) {
+    const char *entry = pass.bias.data + table.head * pass.bias.head + na_offset(&pass.bias, index);
+    store_shared(plan.shared.bias + cell * REAL, load_element(pass.bias_dtype, entry));
+  });
+}
+
+// logits = scale * logits + bias inside the windows, and -inf outside.
+template <int N>
+NA_DEVICE void finish_logits(const na_cuda_plan &plan, const Patch &patch, const Piece<N> &piece,
+                             real (&logits)[N][4]) {
+  const real scale = (real)plan.pass.scale;
+  if (plan.pass.bias_entries && !patch.dense) {
+    const int own_column = plan.shared.bias + dot(piece.position, plan.shared.table_pitch) * REAL;
+    EACH (n, N)
+      EACH (j, 2) {
+        const int column = shuffle(own_column, column_lane(n, j));
+        EACH (half, 2) {
+          real &logit = logits[n][2 * half + j];
+          logit =
+              is_inside(piece, n, 2 * half + j)
+                  ? real_fma(logit, scale, load_shared<real>(column + patch.bias_rows[half] * REAL))
+                  : -INFINITY;
+        }
+      }
+  } else if (piece.masked) {
+    EACH (n, N)
+      EACH (i, 4) logits[n][i] = is_inside(piece, n, i) ? logits[n][i] * scale : -INFINITY;
+  } else {
+    EACH (n, N)
+      EACH (i, 4) logits[n][i] *= scale;
+  }
+}
+
+// Adds the gradients of a piece's logits to the warp's table. The eight lanes that hold one token
+// have different owners, and so different cells. The four such groups use different copies of the
+// table, or take turns when there are fewer.
+template <int N>
+NA_DEVICE void add_bias_sums(const na_cuda_plan &plan, const Strip &strip, const Patch &patch,
+                             const Piece<N> &piece, const real (&gradients)[N][4]) {
+  if (!plan.pass.sums_bias || patch.dense || strip.first_element) return;
+  const int copies = plan.shared.sum_copies, group = lane_index() & 3;
+  const int own_column =
+      sum_address(plan.shared, warp_index(), dot(piece.position, plan.shared.table_pitch));
+  int rows[2];
+  EACH (half, 2) rows[half] = (patch.bias_rows[half] * copies + (group & (copies - 1))) * REAL;
+  NA_ROLLED
+  for (int turn = 0; turn < 4; turn += copies) {
+    const uint32_t inside = (group & -copies) == turn ? piece.inside : 0;
+    EACH (n, N)
+      EACH (j, 2) {
+        const int column = shuffle(own_column, column_lane(n, j));
+        real sums[2] = {};
+        EACH (half, 2) {
+          if (inside >> (4 * n + 2 * half + j) & 1)
+            sums[half] = load_shared<real>(column + rows[half]);
+        }
+        EACH (half, 2) {
+          if (inside >> (4 * n + 2 * half + j) & 1)
+            store_shared(column + rows[half], sums[half] + gradients[n][2 * half + j]);
+        }
+        sync_warp();
+      }
+  }
+}

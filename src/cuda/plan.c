@@ -1,0 +1,266 @@
+// Chooses the block of tiles, and how its halo goes through shared memory, by a model of their
+// cost.
+#include <math.h>
+
+#include "cuda/launch.h"
+
+enum {
+  RESERVED_SHARED = 1024,  // that the system keeps for each block
+  MOST_STAGED_SLOT_BYTES = 6 << 10,
+  WHOLE_TABLE_CELLS = 1024,
+  MOST_SUM_TABLE_BYTES = 6 << 10,
+  FEWEST_BLOCKS = 256,
+  WANTED_BLOCKS = 2048,
+  MOST_BIAS_SUM_BYTES = 32 << 20,
+};
+
+static int element_of(const na_cuda_plan *plan) { return na_element_size(plan->pass.dtype); }
+static int real_of(const na_cuda_plan *plan) {
+  return na_element_size(na_real_dtype(plan->pass.dtype));
+}
+
+static int ring_row_of(const na_cuda_plan *plan) {
+  return NA_ROW_BYTES(na_halo_operands(plan->pass.kind), plan->width, element_of(plan));
+}
+
+static void choose_width(na_cuda_plan *plan) {
+  const na_pass *pass = &plan->pass;
+  const int longest = na_max(pass->dim[0], pass->dim[1]);
+  for (plan->width = 16; plan->width < na_min(longest, NA_MOST_WIDTH(pass->dtype));)
+    plan->width *= 2;
+  const int dotted[] = {0, pass->dim[0], longest};
+  plan->wide = dotted[na_owner_operands(pass->kind)] > plan->width;
+  const int written[NA_KINDS] = {1, longest, longest, pass->dim[1], pass->dim[0], longest};
+  plan->slices = (written[pass->kind] + plan->width - 1) / plan->width;
+}
+
+static void choose_tile(na_cuda_plan *plan) {
+  int *tile = plan->tiling.tile;
+  tile[0] = tile[1] = tile[2] = 1;
+  while (na_product(tile) < NA_TILE_OWNERS) na_grow(&plan->pass, tile);
+  plan->tile_shift[2] = 0;
+  plan->tile_shift[1] = __builtin_ctz((unsigned)tile[2]);
+  plan->tile_shift[0] = __builtin_ctz((unsigned)(tile[1] * tile[2]));
+  for (plan->major = 0; plan->major < 2 && na_longest_count(&plan->pass, plan->major) == 1;)
+    plan->major++;
+}
+
+// Rows of slots are seldom aligned, but a run of them can move in 16-byte words all the same.
+static void choose_slot_runs(na_cuda_plan *plan) {
+  const na_pass *pass = &plan->pass;
+  const int64_t row = ((int64_t)pass->slots + pass->additional) * element_of(plan);
+  plan->run_owners = plan->run_pitch = 0;
+  if (pass->kind > NA_MIX || pass->weights.dim != element_of(plan) ||
+      NA_TILE_OWNERS * row > MOST_STAGED_SLOT_BYTES)
+    return;
+  plan->run_owners = pass->weights.axis[2] == row ? plan->tiling.tile[2] : 1;
+  plan->run_shift = __builtin_ctz((unsigned)plan->run_owners);
+  plan->run_pitch = (int)na_round_up(plan->run_owners * row + 16 - element_of(plan), 16);
+}
+
+// Pads `bytes` to `target` modulo `period`, a power of two.
+static int pad_to(int bytes, int target, int period) {
+  return bytes + ((target - bytes) & (period - 1));
+}
+
+static int take(na_shared_layout *shared, int bytes) {
+  const int offset = shared->size;
+  shared->size += (bytes + 15) & -16;
+  return offset;
+}
+
+static void lay_out_tables(na_cuda_plan *plan) {
+  const na_pass *pass = &plan->pass;
+  na_shared_layout *shared = &plan->shared;
+  shared->table_cells = 0;
+  if (!pass->bias_entries) return;
+  NA_EACH_AXIS (a)
+    shared->table[a] = 2 * na_min(pass->window[a].size, na_longest_count(pass, a)) - 1;
+  shared->is_whole_table = na_product(shared->table) <= WHOLE_TABLE_CELLS;
+  if (!shared->is_whole_table) {
+    NA_EACH_AXIS (a)
+      shared->table[a] =
+          na_min(shared->table[a], plan->tiling.chunk[0][a] + plan->tiling.block[a] - 1);
+  }
+  // Eight owners then add to eight different groups of banks.
+  const bool pad = pass->sums_bias && shared->table[1] > 1;
+  shared->table_pitch[2] = 1;
+  shared->table_pitch[1] =
+      pad ? pad_to(shared->table[2], plan->tiling.tile[2], 8) : shared->table[2];
+  shared->table_pitch[0] = shared->table[1] * shared->table_pitch[1];
+  shared->table_cells = shared->table[0] * shared->table_pitch[0];
+  const int bytes = shared->table_cells * real_of(plan);
+  shared->bias = take(shared, pass->kind == NA_MIX ? 0 : bytes);
+  shared->sum_copies = 4 * bytes <= MOST_SUM_TABLE_BYTES   ? 4
+                       : 2 * bytes <= MOST_SUM_TABLE_BYTES ? 2
+                                                           : 1;
+  shared->bias_sums = take(shared, pass->sums_bias ? plan->warps * shared->sum_copies * bytes : 0);
+}
+
+// What a plan is made from. Halos are by axis, then by tiles in the block.
+typedef struct search {
+  const na_gpu *gpu;
+  int tiles[3], tile_halo[3];
+  int halo[3][NA_MOST_WARPS + 1];
+  int wanted_warps;
+} search;
+
+// Lays out shared memory for the tiling's chunks, and for `ahead` planes beyond one, or a second
+// chunk if that is negative.
+static void lay_out(na_cuda_plan *plan, const search *s, int ahead) {
+  na_shared_layout *shared = &plan->shared;
+  const int row = ring_row_of(plan), kind = plan->pass.kind;
+  int ring = 0;
+  for (int dense = 0; dense < 2; dense++) {
+    // Lines are padded so that a tile's halo runs on through the banks as if it were contiguous.
+    const int *chunk = plan->tiling.chunk[dense];
+    int *pitch = shared->pitch[dense], bytes = row, run = row;
+    for (int a = 2; a >= 0; a--) {
+      pitch[a] = chunk[a] > 1 ? pad_to(bytes, run, 128) : bytes;
+      bytes = chunk[a] * pitch[a];
+      run *= dense ? chunk[a] : na_min(chunk[a], s->tile_halo[a]);
+    }
+    ring = na_max(ring, ahead < 0 ? 2 * bytes : bytes + (dense ? 0 : ahead * pitch[plan->major]));
+  }
+  shared->ring_bytes = (ring + 127) & -128;
+  shared->size = shared->ring_bytes + row;
+  const int slot_bytes = plan->run_owners ? NA_TILE_OWNERS / plan->run_owners * plan->run_pitch : 0;
+  const int operands = na_owner_operands(kind);
+  shared->owner_bytes = operands
+                            ? NA_TILE_OWNERS * NA_ROW_BYTES(operands, plan->width, element_of(plan))
+                            : slot_bytes;
+  shared->owner_buffers = ahead > 0 ? 2 : 1;
+  shared->owners = take(shared, plan->warps * shared->owner_buffers * shared->owner_bytes);
+  shared->slot_bytes = kind == NA_DOTS ? slot_bytes : 0;
+  shared->slots = take(shared, plan->warps * shared->slot_bytes);
+  shared->masks = take(shared, plan->warps * NA_KEPT_MASKS * 64);
+  lay_out_tables(plan);
+}
+
+typedef enum staging { RING_AHEAD, RING, STREAM } staging;
+
+// Sets the block, chunks and layout. False when they do not fit the GPU.
+static bool arrange(na_cuda_plan *plan, const search *s, const int tiles[3], staging mode) {
+  na_tiling *tiling = &plan->tiling;
+  int halo[3];
+  NA_EACH_AXIS (a) {
+    tiling->block[a] = tiles[a] * tiling->tile[a];
+    tiling->blocks[a] = (s->tiles[a] + tiles[a] - 1) / tiles[a];
+    halo[a] = s->halo[a][tiles[a]];
+  }
+  plan->warps = tiles[0] * tiles[1] * tiles[2];
+  const int most = s->gpu->shared_per_block;
+  if (mode != STREAM) {
+    if (plan->wide || na_product(halo) > NA_MOST_CHUNK_TOKENS) return false;
+    na_set_chunks(&plan->pass, halo, na_max((int)na_product(halo), 32), tiling);
+    lay_out(plan, s, mode == RING_AHEAD ? tiling->block[plan->major] : 0);
+    return plan->shared.size <= most;
+  }
+  const int blocks = (s->wanted_warps + plan->warps - 1) / plan->warps;
+  const int budget = na_min(most, s->gpu->shared_per_sm / blocks - RESERVED_SHARED);
+  // A wide kernel fetches its operands anew for each piece, so a chunk is one piece.
+  int capacity =
+      plan->wide ? 32 : na_clamp(budget / (2 * ring_row_of(plan)), 32, NA_MOST_CHUNK_TOKENS);
+  for (;; capacity = capacity * 3 / 4) {
+    na_set_chunks(&plan->pass, halo, capacity, tiling);
+    lay_out(plan, s, plan->wide ? 0 : -1);
+    if (plan->shared.size <= (capacity > 42 ? budget : most)) return true;
+    if (capacity < 2) return false;
+  }
+}
+
+// Relative time, in bytes moved: the traffic, plus the work of all warps, idle ones included.
+static double cost_of(const na_cuda_plan *plan, const search *s, staging mode) {
+  const na_pass *pass = &plan->pass;
+  const na_tiling *tiling = &plan->tiling;
+  const bool keeps_planes = mode != STREAM && na_sweep_count(pass, na_keys_own(pass->kind)) == 1;
+  double owners = 1, fetched = 1;
+  NA_EACH_AXIS (a) {
+    const double count = na_longest_count(pass, a);
+    const double overlap = keeps_planes && a == plan->major ? 0 : pass->window[a].size - 1;
+    owners *= count;
+    fetched *= pass->additional_own
+                   ? (double)tiling->blocks[a] * pass->dense_slice[a]
+                   : fmin(count + (tiling->blocks[a] - 1) * overlap, count * tiling->blocks[a]);
+  }
+  const double visits =
+      mode == STREAM ? 1 + 32.0 / (double)na_product(tiling->chunk[pass->additional_own]) : 1;
+  const double warps = (double)na_product(tiling->blocks) * plan->warps;
+  const double work =
+      warps * ((double)na_product(s->tile_halo) + 32) * (12 + plan->width / 4.0) * visits;
+  const int blocks =
+      na_min(s->gpu->shared_per_sm / (plan->shared.size + RESERVED_SHARED),
+             NA_RESIDENT_WARPS(pass->kind, plan->width, element_of(plan)) / plan->warps);
+  const double occupancy = fmin(1, (double)na_max(blocks, 1) * plan->warps / s->wanted_warps);
+  // Without fetching ahead, only other blocks hide the wait, and a one-step strip has none to do.
+  const double waiting =
+      mode == RING && tiling->blocks[plan->major] > 1 ? 1 + 0.5 / na_max(blocks, 1) : 1;
+  return (2 * (owners + fetched) * (ring_row_of(plan) - 16) + work) * waiting / occupancy;
+}
+
+static void choose_block(na_cuda_plan *plan, const na_gpu *gpu) {
+  const na_pass *pass = &plan->pass;
+  const int most = plan->wide ? 1 : NA_MOST_WARPS;
+  search s = {.gpu = gpu};
+  s.wanted_warps = na_min(pass->kind > NA_ATTEND ? 8 : 12,
+                          NA_RESIDENT_WARPS(pass->kind, plan->width, element_of(plan)));
+  NA_EACH_AXIS (a) {
+    const int tile = plan->tiling.tile[a];
+    s.tiles[a] = (na_longest_count(pass, a) + tile - 1) / tile;
+    s.tile_halo[a] = na_usual_halo(pass, a, tile);
+    for (int n = 1; n <= na_min(most, s.tiles[a]); n++)
+      s.halo[a][n] = na_widest_halo(pass, a, n * tile);
+  }
+  int tiles[3], best[3] = {1, 1, 1};
+  staging best_mode = STREAM;
+  double best_cost = INFINITY;
+  for (tiles[0] = 1; tiles[0] <= na_min(most, s.tiles[0]); tiles[0]++) {
+    for (tiles[1] = 1; tiles[1] <= na_min(most / tiles[0], s.tiles[1]); tiles[1]++) {
+      for (tiles[2] = 1; tiles[2] <= na_min(most / (tiles[0] * tiles[1]), s.tiles[2]); tiles[2]++) {
+        for (staging mode = RING_AHEAD; mode <= STREAM; mode++) {
+          const double cost = arrange(plan, &s, tiles, mode) ? cost_of(plan, &s, mode) : INFINITY;
+          if (cost >= best_cost) continue;
+          best_cost = cost;
+          best_mode = mode;
+          NA_EACH_AXIS (a) best[a] = tiles[a];
+        }
+      }
+    }
+  }
+  arrange(plan, &s, best, best_mode);
+  for (int warp = 0; warp < plan->warps; warp++) {
+    const int index[3] = {warp / (best[1] * best[2]), warp / best[2] % best[1], warp % best[2]};
+    NA_EACH_AXIS (a) plan->warp_position[warp][a] = index[a] * plan->tiling.tile[a];
+  }
+}
+
+// Cuts strips into segments when there are few. A cut fetches a window's length again, so beyond
+// filling the GPU only long strips are cut. None of this depends on the number of SMs.
+static void choose_strips(na_cuda_plan *plan) {
+  const na_pass *pass = &plan->pass;
+  const int steps = plan->tiling.blocks[plan->major];
+  const int64_t whole = pass->batch * na_product(pass->residues) *
+                        (na_product(plan->tiling.blocks) / steps) * plan->slices;
+  const int64_t free_cuts =
+      na_longest_count(pass, plan->major) / (16 * (int64_t)pass->window[plan->major].size);
+  const bool streams = plan->tiling.chunk[0][plan->major] < pass->window[plan->major].size;
+  const int64_t segments = na_max64(na_ceil_div(FEWEST_BLOCKS, whole * pass->heads),
+                                    na_min64(WANTED_BLOCKS / (whole * pass->heads), free_cuts));
+  plan->steps = streams ? 1 : (int)na_ceil_div(steps, segments);
+  plan->segments = (steps + plan->steps - 1) / plan->steps;
+  plan->strips = whole * plan->segments;
+  const int64_t most_blocks =
+      pass->sums_bias
+          ? na_min64(WANTED_BLOCKS, MOST_BIAS_SUM_BYTES / real_of(plan) / pass->bias_entries)
+          : INT32_MAX;
+  plan->parts = (int)na_min64(plan->strips, na_max64(most_blocks / pass->heads, 1));
+}
+
+int64_t na_cuda_make_plan(na_cuda_plan *plan, const na_gpu *gpu) {
+  choose_width(plan);
+  choose_tile(plan);
+  choose_slot_runs(plan);
+  choose_block(plan, gpu);
+  choose_strips(plan);
+  return plan->parts;
+}

@@ -1,0 +1,67 @@
+// How a pass is laid out on a GPU. The plan is the kernels' one argument.
+//
+// A warp owns a tile of 16 tokens. A block of warps steps along a strip on the major axis, and
+// keeps halo tokens in a ring in shared memory, so that a step fetches only the planes it has not
+// seen.
+#pragma once
+
+#include "tiled/plan.h"
+
+enum {
+  NA_TILE_OWNERS = 16,
+  NA_MOST_WARPS = 8,
+  NA_MOST_CHUNK_TOKENS = 511,  // positions in a chunk are packed in fields of 9 bits
+  NA_KEPT_MASKS = 16,          // pieces whose masks a warp keeps, 64 bytes each
+  NA_REDUCE_WARPS = 16,
+};
+
+// A kernel holds `width` elements of each operand's rows: 16, 32, ... up to this.
+#define NA_MOST_WIDTH(dtype) ((dtype) == NEARATTN_FLOAT64 ? 64 : 128)
+
+// Rows in shared memory take an odd number of 16-byte words, so that eight in a row hit all banks.
+#define NA_ROW_BYTES(operands, width, element) ((operands) * (width) * (element) + 16)
+
+// The warps per SM that a kernel's registers are budgeted for.
+#define NA_RESIDENT_WARPS(kind, width, element)                     \
+  (((kind) > NA_ATTEND ? 2 : 1) * (width) * (element) <= 64    ? 16 \
+   : ((kind) > NA_ATTEND ? 2 : 1) * (width) * (element) <= 128 ? 12 \
+                                                               : 8)
+
+// Byte offsets in a block's shared memory.
+typedef struct na_shared_layout {
+  int ring_bytes;                          // the ring is at 0; its last row may hang over the end
+  int pitch[2][3];                         // of a chunk in the ring, for [window, dense] sweeps
+  int owners, owner_bytes, owner_buffers;  // [warps, buffers]: operand rows, or rows of slots
+  int slots, slot_bytes;                   // [warps]: the rows of slots that NA_DOTS writes
+  int masks;                               // [warps, NA_KEPT_MASKS, 32]
+  // Tables of reals by offset from an owner to a halo token.
+  int table[3], table_pitch[3], table_cells;
+  bool is_whole_table;
+  int bias;
+  int bias_sums, sum_copies;  // [warps, cells, copies]
+  int size;
+} na_shared_layout;
+
+typedef struct na_cuda_plan {
+  na_pass pass;
+  na_tiling tiling;
+  int tile_shift[3];  // an owner's index in its tile is row-major
+  int warp_position[NA_MOST_WARPS][3];
+  int warps, width;
+  bool wide;   // dots are longer than `width`, and fetch their operands in several turns
+  int slices;  // of `width` output elements; each recomputes the dots
+
+  // A head has `strips` of at most `steps` steps, and `parts` blocks to take them in turn.
+  int major, steps, segments;
+  int64_t strips;
+  int parts;
+
+  // Rows of slots go through shared memory in runs of this many owners; 0 leaves them in place.
+  int run_owners, run_shift, run_pitch;
+  na_shared_layout shared;
+
+  // What depends on the pointers is set at launch.
+  int load_bytes;      // 16 or 4 when all operand rows are made of such aligned words, else 0
+  bool packed_stores;  // output rows are made of aligned runs of four elements
+  const char *weights_first, *weights_end;
+} na_cuda_plan;

@@ -1,0 +1,149 @@
+// The two products, on tensor cores or on multiply-adds, between rows in shared memory.
+//
+// A piece is 8 * N halo tokens, with N = 2 or 4, and lane l gives the row of token l % (8 * N).
+// Results have the layout of an mma accumulator: [n][i] is owner lane / 4 + 8 * (i / 2), and token
+// or element 8 * n + 2 * (lane % 4) + i % 2.
+#pragma once
+
+#include "cuda/element.cuh"
+
+#define EACH(i, count) \
+  NA_UNROLL            \
+  for (int i = 0; (i) < (count); (i)++)
+
+// The lane that speaks for this thread's column [n][i], or for its row [.][2 * half].
+NA_DEVICE int column_lane(int n, int i) { return 8 * n + 2 * (lane_index() & 3) + (i & 1); }
+NA_DEVICE int row_lane(int half) { return (lane_index() >> 2) + 8 * half; }
+
+NA_DEVICE real row_sum(real x) {
+  x += shuffle_xor(x, 1);
+  return x + shuffle_xor(x, 2);
+}
+
+NA_DEVICE real row_max(real x) {
+  x = real_max(x, shuffle_xor(x, 1));
+  return real_max(x, shuffle_xor(x, 2));
+}
+
+template <int N>
+NA_DEVICE void clear(real (&sums)[N][4]) {
+  EACH (n, N)
+    EACH (i, 4) sums[n][i] = 0;
+}
+
+#if TENSOR_CORES
+
+// One operand of a tile's owners. KEPT ones are held in registers.
+template <int WIDTH, bool KEPT>
+struct Owners {
+  int address;
+  uint32_t fragments[KEPT ? WIDTH / 16 : 1][4];
+};
+
+template <int WIDTH, bool KEPT>
+NA_DEVICE void set_owners(Owners<WIDTH, KEPT> &owners, int first_row, int row_bytes) {
+  owners.address = first_row + (lane_index() & 15) * row_bytes + (lane_index() & 16);
+  EACH (k, KEPT ? WIDTH / 16 : 0)
+    load_matrices<false>(owners.fragments[k], owners.address + 32 * k);
+}
+
+// Elements 16 * k + 8 * h + (0..7) of tokens 8 * n + (0..7) are matrix h * N + n.
+template <int N>
+struct HaloFragments {
+  uint32_t words[N / 2][4];
+};
+
+template <int N, bool TRANSPOSE>
+NA_DEVICE HaloFragments<N> load_halo_fragments(int row, int k) {
+  HaloFragments<N> halo;
+  EACH (i, N / 2)
+    load_matrices<TRANSPOSE>(halo.words[i], row + 32 * k + (N == 4 ? 16 * i : lane_index() & 16));
+  return halo;
+}
+
+template <int N>
+NA_DEVICE uint32_t matrix(const HaloFragments<N> &halo, int h, int n) {
+  return halo.words[(h * N + n) / 4][(h * N + n) % 4];
+}
+
+// sums += owners . halo
+template <int WIDTH, bool KEPT, int N>
+NA_DEVICE void dots(real (&sums)[N][4], Owners<WIDTH, KEPT> &owners, int row) {
+  EACH (k, WIDTH / 16) {
+    if (!KEPT) load_matrices<false>(owners.fragments[0], owners.address + 32 * k);
+    const HaloFragments<N> halo = load_halo_fragments<N, false>(row, k);
+    EACH (n, N)
+      mma(sums[n], owners.fragments[KEPT ? k : 0], matrix(halo, 0, n), matrix(halo, 1, n));
+  }
+}
+
+// sums += weights x halo
+template <int COLUMNS, int N>
+NA_DEVICE void mix(real (&sums)[COLUMNS][4], const real (&weights)[N][4], int row) {
+  uint32_t packed[N / 2][4];
+  EACH (n, N)
+    EACH (half, 2)
+      packed[n / 2][n % 2 * 2 + half] = pack(weights[n][2 * half], weights[n][2 * half + 1]);
+  EACH (k, COLUMNS / 2) {
+    const HaloFragments<N> halo = load_halo_fragments<N, true>(row, k);
+    EACH (m, N / 2)
+      EACH (h, 2)
+        mma(sums[2 * k + h], packed[m], matrix(halo, h, 2 * m), matrix(halo, h, 2 * m + 1));
+  }
+}
+
+#else
+
+template <int WIDTH, bool KEPT>
+struct Owners {
+  int rows[2];
+};
+
+template <int WIDTH, bool KEPT>
+NA_DEVICE void set_owners(Owners<WIDTH, KEPT> &owners, int first_row, int row_bytes) {
+  EACH (half, 2) owners.rows[half] = first_row + row_lane(half) * row_bytes;
+}
+
+template <int WIDTH, bool KEPT, int N>
+NA_DEVICE void dots(real (&sums)[N][4], Owners<WIDTH, KEPT> &owners, int row) {
+  constexpr int COUNT = ELEMENT == 8 ? 2 : 4;
+  typedef Run<element, COUNT> Word;
+  int columns[N][2];
+  EACH (n, N)
+    EACH (j, 2) columns[n][j] = shuffle(row, column_lane(n, j));
+  NA_ROLLED
+  for (int byte = 0; byte < WIDTH * ELEMENT; byte += sizeof(Word)) {
+    const Word own[2] = {load_shared<Word>(owners.rows[0] + byte),
+                         load_shared<Word>(owners.rows[1] + byte)};
+    EACH (n, N)
+      EACH (j, 2) {
+        const Word halo = load_shared<Word>(columns[n][j] + byte);
+        EACH (d, COUNT)
+          EACH (half, 2) {
+            real &sum = sums[n][2 * half + j];
+            sum = real_fma(widen(own[half].values[d]), widen(halo.values[d]), sum);
+          }
+      }
+  }
+}
+
+template <int COLUMNS, int N>
+NA_DEVICE void mix(real (&sums)[COLUMNS][4], const real (&weights)[N][4], int row) {
+  typedef Run<element, 2> Pair;
+  NA_ROLLED
+  for (int source = 0; source < 4; source++) {
+    EACH (n, N)
+      EACH (j, 2) {
+        real weight[2];
+        EACH (half, 2)
+          weight[half] = shuffle(weights[n][2 * half + j], (lane_index() & 28) + source);
+        const int values = shuffle(row, 8 * n + 2 * source + j) + (lane_index() & 3) * 2 * ELEMENT;
+        EACH (c, COLUMNS) {
+          const Pair pair = load_shared<Pair>(values + 8 * c * ELEMENT);
+          EACH (i, 4) sums[c][i] = real_fma(weight[i / 2], widen(pair.values[i % 2]), sums[c][i]);
+        }
+      }
+  }
+}
+
+#endif

@@ -1,0 +1,86 @@
+// The passes of the split operators.
+#pragma once
+
+#include "cuda/slots.cuh"
+#include "cuda/state.cuh"
+
+template <typename K>
+struct State<K, NA_DOTS> {
+  typename K::Operand queries[1];
+  SlotRows slots;
+};
+
+NA_DEVICE int slot_buffer(const na_cuda_plan &plan) {
+  return plan.shared.slots + warp_index() * plan.shared.slot_bytes;
+}
+
+template <typename K>
+NA_DEVICE void begin_tile(State<K, NA_DOTS> &state, const Place &at) {
+  const na_window *window = at.plan.pass.window;
+  set_operands<K>(state.queries, at.tile);
+  state.slots = slot_rows_of(at.plan, at.strip, at.tile, slot_buffer(at.plan));
+  if (window[0].causal || window[1].causal || window[2].causal)
+    fill_empty_slots(at.plan, at.strip, at.tile, state.slots);
+}
+
+template <typename K, int N>
+NA_DEVICE void visit_piece(State<K, NA_DOTS> &state, const Place &at, const Piece<N> &piece) {
+  real logits[1][N][4];
+  dot_operands<K>(state.queries, at, piece, logits);
+  finish_logits(at.plan, at.patch, piece, logits[0]);
+  move_slots<true>(at.plan, state.slots, at.patch, piece, logits[0]);
+}
+
+template <typename K>
+NA_DEVICE void end_round(State<K, NA_DOTS> &, const Place &at) {
+  if (!at.plan.run_owners) return;
+  sync_warp();
+  move_runs<true>(at.plan, at.strip, at.tile, slot_buffer(at.plan));
+}
+
+template <typename K>
+struct State<K, NA_MIX> {
+  real sums[K::WIDTH / 8][4];
+  SlotRows slots;
+};
+
+template <typename K>
+NA_DEVICE void begin_tile(State<K, NA_MIX> &state, const Place &at) {
+  clear(state.sums);
+  state.slots = slot_rows_of(at.plan, at.strip, at.tile, at.tile.buffer);
+}
+
+template <typename K, int N>
+NA_DEVICE void visit_piece(State<K, NA_MIX> &state, const Place &at, const Piece<N> &piece) {
+  real weights[N][4];
+  move_slots<false>(at.plan, state.slots, at.patch, piece, weights);
+  add_bias_sums(at.plan, at.strip, at.patch, piece, weights);
+  if (at.plan.pass.out[0].data) mix(state.sums, weights, piece.row);
+}
+
+template <typename K>
+NA_DEVICE void end_round(State<K, NA_MIX> &state, const Place &at) {
+  if (at.plan.pass.out[0].data) store_sums<K>(at.plan, at.strip, at.tile, 0, state.sums, {1, 1});
+}
+
+template <typename K>
+struct State<K, NA_MIX_KEYS> {
+  real sums[K::WIDTH / 8][4];
+};
+
+template <typename K>
+NA_DEVICE void begin_tile(State<K, NA_MIX_KEYS> &state, const Place &) {
+  clear(state.sums);
+}
+
+template <typename K, int N>
+NA_DEVICE void visit_piece(State<K, NA_MIX_KEYS> &state, const Place &at, const Piece<N> &piece) {
+  real weights[N][4];
+  gather_key_slots(at.plan, at.strip, at.visit, at.patch, piece, weights);
+  mix(state.sums, weights, piece.row);
+}
+
+template <typename K>
+NA_DEVICE void end_round(State<K, NA_MIX_KEYS> &state, const Place &at) {
+  store_sums<K>(at.plan, at.strip, at.tile, 0, state.sums, {1, 1});
+}
