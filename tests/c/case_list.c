@@ -47,7 +47,7 @@ const named_case case_list[] = {
     // Values.
     {"mean-3", "size=10x9 kernel=7 dim=32 mean=3"},
     {"mean-3-additional", "size=40 kernel=5 tokens=4 mean=3"},
-    {"logits-1e4", "size=9x9 kernel=5 gain=2700 cancels=1"},
+    {"huge-logits", "size=9x9 kernel=5 gain=2700 cancels=1"},
     {"scale-0", "size=20 kernel=5 scale=0"},
     {"scale-negative", "size=20 kernel=5 causal=1 scale=-0.5"},
     {"bias-f32", "size=7x7 kernel=5 bias=f32"},
@@ -65,7 +65,7 @@ const named_case case_list[] = {
     {"packed", "size=5x6 kernel=3 heads=2 layout=packed"},
     {"odd-address", "size=6x7 kernel=3 tokens=1 layout=odd"},
     {"padded-rows", "size=6x7 kernel=3 layout=padded"},
-    {"last-axis-strided", "size=5x6 kernel=3 heads=2 tokens=2 layout=columns"},
+    {"strided-last-axis", "size=5x6 kernel=3 heads=2 tokens=2 layout=columns"},
     {"negative-strides", "size=5x6 kernel=3 heads=2 layout=reversed"},
     {"expanded-gradient", "size=6x7 kernel=3 layout=expanded"},
     {"scattered", "size=3x4x5 kernel=3 heads=2 tokens=2 dim=6 layout=scattered cancels=1"},

@@ -225,7 +225,9 @@ static void the_workspace_does_not_grow_with_tokens_times_window(void **state) {
     const size_t query = (size_t)(c.batch * c.heads * case_positions(&c) * c.dim) * sizeof(float);
     for (int op = 0; op < OPERATORS; op++) {
       const size_t gradient = (op % 2 ? partial_sums : 0) + (op == OPERATORS - 1 ? query : 0);
-      assert_in_range(workspace_of(texts[i], op), 0, scratch + gradient);
+      const size_t bytes = workspace_of(texts[i], op);
+      if (bytes > scratch + gradient)
+        fail_msg("%s takes %zu bytes for '%s'", operator_names[op], bytes, texts[i]);
     }
   }
 }

@@ -13,8 +13,8 @@ static void run_everywhere(const test_case *c, int op, int dtype) {
   }
 }
 
-// A large case gives each operator one dtype, and on the emulator one of its tiers. `run_cases`
-// runs them all.
+// A large case gives each operator one dtype. On the emulator it also takes one tier, and only QK
+// if it has very many blocks. `run_cases` runs every combination.
 static void listed_case(void **state) {
   const named_case *entry = *state;
   const test_case c = case_of(entry->text);
@@ -23,7 +23,7 @@ static void listed_case(void **state) {
     const int turn = op + (int)(entry - case_list);
     const backend *tier = &backends[turn % backend_count];
     if (large && tier->emulated) {
-      assert_passes(&c, op, turn % DTYPES, tier);
+      if (op == NEARATTN_QK || c.batch * c.heads < 1000) assert_passes(&c, op, turn % DTYPES, tier);
     } else if (large) {
       run_everywhere(&c, op, turn % DTYPES);
     } else {
