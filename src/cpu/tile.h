@@ -76,7 +76,7 @@ ALWAYS_INLINE vec *pairs_of(const worker *w, int index) {
 
 ALWAYS_INLINE void owner_rows(const worker *w, const tile *t, const na_view *view,
                               char *rows[LANES]) {
-  char *first = na_origin(view, &w->frame, w->frame.head) + na_offset(view, t->origin);
+  char *first = na_address(view, &w->frame, w->frame.head, t->origin);
   for (int lane = 0; lane < LANES; lane++) {
     int64_t offset = 0;
     NA_EACH_AXIS (a) offset += w->plan->lane_position[a][lane] * view->axis[a];

@@ -4,11 +4,6 @@
 
 #include "cuda/tile.cuh"
 
-struct Table {
-  int first[3];  // offset
-  int head;      // -1 before the first visit
-};
-
 // Calls use(cell, bias index) for the cells that this thread looks after.
 template <typename K, typename Use>
 NA_DEVICE void for_each_cell(const na_cuda_plan &plan, const Table &table, Use use) {
@@ -71,28 +66,14 @@ NA_DEVICE void flush_bias_sums(const na_cuda_plan &plan, const Table &table) {
   });
 }
 
-// Makes the tables cover a visit that no warp has begun. Needs a barrier after.
+// Moves the tables from one visit to the next, which no warp has begun. Needs a barrier after.
 template <typename K>
-NA_DEVICE void move_table(const na_cuda_plan &plan, const Strip &strip, const Visit &visit,
-                          Table &table) {
+NA_DEVICE_OUTLINE void move_table(const na_cuda_plan &plan, int visit, int next_visit) {
   const na_pass &pass = plan.pass;
-  const na_sweep sweep = na_sweep_at(&pass, K::KEYS_OWN, strip.frame.head, visit.sweep);
-  if (K::KIND == NA_MIX_KEYS || !pass.bias_entries || sweep.dense) return;
-  bool moved = table.head != sweep.query_head;
-  if (!moved && plan.shared.is_whole_table) return;
-  const na_box block = block_at(plan, strip, visit.step);
-  Table wanted = {{}, sweep.query_head};
-  NA_EACH_AXIS (a) {
-    const int furthest = na_min(pass.window[a].size, na_longest_count(&pass, a)) - 1;
-    wanted.first[a] = na_clamp(visit.chunk.first[a] - (block.end[a] - 1), -furthest,
-                               furthest + 1 - plan.shared.table[a]);
-    moved |= wanted.first[a] != table.first[a];
-  }
-  if (!moved) return;
   sync_block();
-  if (sums_bias<K>(plan)) flush_bias_sums<K>(plan, table);
-  table = wanted;
-  if (K::KIND == NA_MIX) return;
+  if (sums_bias<K>(plan)) flush_bias_sums<K>(plan, VISIT(visit, table));
+  if (K::KIND == NA_MIX || !(VISIT(next_visit, flags) & EXISTS)) return;
+  const Table table = VISIT(next_visit, table);
   for_each_cell<K>(plan, table, [&](int cell, const int index[3]) {
     const char *entry = pass.bias.data + table.head * pass.bias.head + na_offset(&pass.bias, index);
     store_shared(plan.shared.bias + cell * REAL, load_element(pass.bias_dtype, entry));
@@ -101,59 +82,46 @@ NA_DEVICE void move_table(const na_cuda_plan &plan, const Strip &strip, const Vi
 
 // logits = scale * logits + bias inside the windows, and -inf outside.
 template <int N>
-NA_DEVICE void finish_logits(const na_cuda_plan &plan, const Patch &patch, const Piece<N> &piece,
+NA_DEVICE void finish_logits(const Place &at, const Patch &patch, const Piece<N> &piece,
                              real (&logits)[N][4]) {
-  const real scale = (real)plan.pass.scale;
-  if (plan.pass.bias_entries && !patch.dense) {
-    const int own_column = plan.shared.bias + dot(piece.position, plan.shared.table_pitch) * REAL;
-    EACH (n, N)
-      EACH (j, 2) {
-        const int column = shuffle(own_column, column_lane(n, j));
-        EACH (half, 2) {
-          real &logit = logits[n][2 * half + j];
-          logit =
-              is_inside(piece, n, 2 * half + j)
-                  ? real_fma(logit, scale, load_shared<real>(column + patch.bias_rows[half] * REAL))
-                  : -INFINITY;
-        }
-      }
-  } else if (piece.masked) {
-    EACH (n, N)
-      EACH (i, 4) logits[n][i] = is_inside(piece, n, i) ? logits[n][i] * scale : -INFINITY;
-  } else {
-    EACH (n, N)
-      EACH (i, 4) logits[n][i] *= scale;
+  const na_shared_layout &shared = at.plan.shared;
+  const real scale = (real)at.plan.pass.scale;
+  if (at.plan.pass.bias_entries && !is_dense(at)) {
+    const int own_column = shared.bias + dot(piece.position, shared.table_pitch) * REAL;
+    for_each_pair(piece, own_column, [&](int n, int i, bool inside, int column) {
+      real bias = 0;
+      if (inside) bias = load_shared<real>(column + patch.bias_rows[i / 2] * REAL);
+      logits[n][i] = inside ? real_fma(logits[n][i], scale, bias) : -INFINITY;
+    });
+    return;
   }
+  EACH (n, N)
+    EACH (i, 4) logits[n][i] *= scale;
+  if (!warp_any(piece.mask != 0xffff)) return;
+  for_each_pair(piece, Nothing{}, [&](int n, int i, bool inside, Nothing) {
+    if (!inside) logits[n][i] = -INFINITY;
+  });
 }
 
 // Adds the gradients of a piece's logits to the warp's table. The eight lanes that hold one token
 // have different owners, and so different cells. The four such groups use different copies of the
 // table, or take turns when there are fewer.
 template <int N>
-NA_DEVICE void add_bias_sums(const na_cuda_plan &plan, const Strip &strip, const Patch &patch,
-                             const Piece<N> &piece, const real (&gradients)[N][4]) {
-  if (!plan.pass.sums_bias || patch.dense || strip.first_element) return;
-  const int copies = plan.shared.sum_copies, group = lane_index() & 3;
-  const int own_column =
-      sum_address(plan.shared, warp_index(), dot(piece.position, plan.shared.table_pitch));
+NA_DEVICE void add_bias_sums(const Place &at, const Patch &patch, const Piece<N> &piece,
+                             const real (&gradients)[N][4]) {
+  const na_shared_layout &shared = at.plan.shared;
+  if (!at.plan.pass.sums_bias || is_dense(at) || first_element(at)) return;
+  const int copies = shared.sum_copies, group = lane_index() & 3;
+  const int own_column = sum_address(shared, warp_index(), dot(piece.position, shared.table_pitch));
   int rows[2];
   EACH (half, 2) rows[half] = (patch.bias_rows[half] * copies + (group & (copies - 1))) * REAL;
   NA_ROLLED
   for (int turn = 0; turn < 4; turn += copies) {
-    const uint32_t inside = (group & -copies) == turn ? piece.inside : 0;
-    EACH (n, N)
-      EACH (j, 2) {
-        const int column = shuffle(own_column, column_lane(n, j));
-        real sums[2] = {};
-        EACH (half, 2) {
-          if (inside >> (4 * n + 2 * half + j) & 1)
-            sums[half] = load_shared<real>(column + rows[half]);
-        }
-        EACH (half, 2) {
-          if (inside >> (4 * n + 2 * half + j) & 1)
-            store_shared(column + rows[half], sums[half] + gradients[n][2 * half + j]);
-        }
-        sync_warp();
-      }
+    for_each_pair(piece, own_column, [&](int n, int i, bool inside, int column) {
+      const int cell = column + rows[i / 2];
+      if (inside && (group & -copies) == turn)
+        store_shared(cell, load_shared<real>(cell) + gradients[n][i]);
+      if (i / 2) sync_warp();
+    });
   }
 }

@@ -29,6 +29,10 @@ typedef uint16_t element;
 #define mma mma_bf16
 #endif
 
+#define EACH(i, count) \
+  NA_UNROLL            \
+  for (int i = 0; (i) < (count); (i)++)
+
 constexpr int ELEMENT = sizeof(element), REAL = sizeof(real);
 constexpr real REAL_MAX = REAL == 4 ? FLT_MAX : DBL_MAX;
 

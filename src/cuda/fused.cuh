@@ -13,7 +13,7 @@ struct State<K, NA_ATTEND> {
 
 template <typename K>
 NA_DEVICE void begin_tile(State<K, NA_ATTEND> &state, const Place &at) {
-  set_operands<K>(state.queries, at.tile);
+  set_operands<K>(state.queries, at);
   clear(state.sums);
   EACH (half, 2) {
     state.maximum[half] = -REAL_MAX;
@@ -22,10 +22,11 @@ NA_DEVICE void begin_tile(State<K, NA_ATTEND> &state, const Place &at) {
 }
 
 template <typename K, int N>
-NA_DEVICE void visit_piece(State<K, NA_ATTEND> &state, const Place &at, const Piece<N> &piece) {
+NA_DEVICE void visit_piece(State<K, NA_ATTEND> &state, const Place &at, const Patch &patch,
+                           const Piece<N> &piece) {
   real products[1][N][4], (&weights)[N][4] = products[0];
   dot_operands<K>(state.queries, at, piece, products);
-  finish_logits(at.plan, at.patch, piece, weights);
+  finish_logits(at, patch, piece, weights);
   real largest[2] = {state.maximum[0], state.maximum[1]};
   EACH (n, N)
     EACH (i, 4) largest[i / 2] = real_max(largest[i / 2], weights[n][i]);
@@ -46,21 +47,23 @@ NA_DEVICE void visit_piece(State<K, NA_ATTEND> &state, const Place &at, const Pi
 }
 
 template <typename K>
-NA_DEVICE void end_round(State<K, NA_ATTEND> &state, const Place &at) {
+NA_DEVICE bool end_round(State<K, NA_ATTEND> &state, const Place &at) {
   real totals[2], factors[2];
   EACH (half, 2) {
     totals[half] = row_sum(state.total[half]);
     factors[half] = totals[half] == 0 ? 0 : real_inverse(totals[half]);
   }
   if (at.plan.pass.lse.data) {
-    store_scalars(at.plan.pass.lse, at.strip, at.tile,
+    store_scalars(at, LSE, at.plan.pass.lse,
                   {state.maximum[0] + real_log(totals[0]), state.maximum[1] + real_log(totals[1])});
   }
-  store_sums<K>(at.plan, at.strip, at.tile, 1, state.sums, factors);
+  if (!is_finite(state.sums)) return false;
+  store_sums<K>(at, 1, state.sums, factors);
+  return true;
 }
 
-// Round 0 finds delta = sum(P * dP) / sum(P) - d_lse, and round 1 the gradients. Delta is kept as
-// centre + rest, because a mean in the keys and values would magnify the rounding of one number.
+// A first round finds delta = sum(P * dP) / sum(P) - d_lse, and a second the gradients. It is kept
+// as centre + rest, because a mean in the keys and values would magnify the rounding of one number.
 template <typename K>
 struct State<K, NA_ATTEND_DQ> {
   typename K::Operand operands[2];
@@ -70,8 +73,8 @@ struct State<K, NA_ATTEND_DQ> {
 
 template <typename K>
 NA_DEVICE void begin_tile(State<K, NA_ATTEND_DQ> &state, const Place &at) {
-  load_scalars(at.plan.pass.lse, at.strip, at.tile, state.lse);
-  set_operands<K>(state.operands, at.tile);
+  load_scalars(at, LSE, at.plan.pass.lse, state.lse);
+  set_operands<K>(state.operands, at);
   clear(state.sums);
   EACH (half, 2) {
     state.lse[half] = state.lse[half] == -INFINITY ? 0 : state.lse[half];
@@ -79,7 +82,8 @@ NA_DEVICE void begin_tile(State<K, NA_ATTEND_DQ> &state, const Place &at) {
   }
 }
 
-// Until round 0 ends, rest is sum(P * (dP - centre)). fp32 alone is ample for 16-bit results.
+// Until the first round ends, rest is sum(P * (dP - centre)). fp32 alone is ample for 16-bit
+// results.
 template <typename K, int N>
 NA_DEVICE void add_to_delta(State<K, NA_ATTEND_DQ> &state, const real (&weights)[N][4],
                             const real (&d_weights)[N][4]) {
@@ -105,13 +109,14 @@ NA_DEVICE void add_to_delta(State<K, NA_ATTEND_DQ> &state, const real (&weights)
 }
 
 template <typename K, int N>
-NA_DEVICE void visit_piece(State<K, NA_ATTEND_DQ> &state, const Place &at, const Piece<N> &piece) {
+NA_DEVICE void visit_piece(State<K, NA_ATTEND_DQ> &state, const Place &at, const Patch &patch,
+                           const Piece<N> &piece) {
   real products[2][N][4], (&weights)[N][4] = products[0], (&d_weights)[N][4] = products[1];
   dot_operands<K>(state.operands, at, piece, products);
-  finish_logits(at.plan, at.patch, piece, weights);
+  finish_logits(at, patch, piece, weights);
   EACH (n, N)
     EACH (i, 4) weights[n][i] = real_exp(weights[n][i] - state.lse[i / 2]);
-  if (at.round == 0) {
+  if (at.flags & FIRST_ROUND) {
     add_to_delta(state, weights, d_weights);
     return;
   }
@@ -119,27 +124,26 @@ NA_DEVICE void visit_piece(State<K, NA_ATTEND_DQ> &state, const Place &at, const
     EACH (i, 4)
       weights[n][i] *=
           d_weights[n][i] - (ELEMENT > 2 ? state.centre[i / 2] : 0) - state.rest[i / 2];
-  add_bias_sums(at.plan, at.strip, at.patch, piece, weights);
+  add_bias_sums(at, patch, piece, weights);
   mix(state.sums, weights, sliced_row<K>(at, piece));
 }
 
 template <typename K>
-NA_DEVICE void end_round(State<K, NA_ATTEND_DQ> &state, const Place &at) {
+NA_DEVICE bool end_round(State<K, NA_ATTEND_DQ> &state, const Place &at) {
   const na_pass &pass = at.plan.pass;
-  if (at.round == 1) {
-    if (pass.out[0].data)
-      store_sums<K>(at.plan, at.strip, at.tile, 0, state.sums,
-                    {(real)pass.scale, (real)pass.scale});
-    return;
+  if (!(at.flags & FIRST_ROUND)) {
+    if (pass.out[0].data) store_sums<K>(at, 0, state.sums, {(real)pass.scale, (real)pass.scale});
+    return true;
   }
   real d_lse[2] = {};
-  if (pass.d_lse.data) load_scalars(pass.d_lse, at.strip, at.tile, d_lse);
+  if (pass.d_lse.data) load_scalars(at, D_LSE, pass.d_lse, d_lse);
   EACH (half, 2) {
     const real total = real_max(row_sum(state.total[half]), 4 / REAL_MAX);
     state.rest[half] = row_sum(state.rest[half]) * real_inverse(total) - d_lse[half];
   }
-  store_scalars(pass.delta, at.strip, at.tile,
+  store_scalars(at, DELTA, pass.delta,
                 {state.centre[0] + state.rest[0], state.centre[1] + state.rest[1]});
+  return true;
 }
 
 template <typename K>
@@ -150,15 +154,16 @@ struct State<K, NA_ATTEND_DKV> {
 
 template <typename K>
 NA_DEVICE void begin_tile(State<K, NA_ATTEND_DKV> &state, const Place &at) {
-  set_operands<K>(state.operands, at.tile);
+  set_operands<K>(state.operands, at);
   EACH (i, 2) clear(state.sums[i]);
 }
 
 template <typename K, int N>
-NA_DEVICE void visit_piece(State<K, NA_ATTEND_DKV> &state, const Place &at, const Piece<N> &piece) {
+NA_DEVICE void visit_piece(State<K, NA_ATTEND_DKV> &state, const Place &at, const Patch &patch,
+                           const Piece<N> &piece) {
   real products[2][N][4], (&weights)[N][4] = products[0], (&d_logits)[N][4] = products[1];
   dot_operands<K>(state.operands, at, piece, products);
-  finish_logits(at.plan, at.patch, piece, weights);
+  finish_logits(at, patch, piece, weights);
   const Run<real, 2> own = load_shared<Run<real, 2>>(piece.row + 2 * K::OPERAND_BYTES);
   const real own_lse = own.values[0] == -INFINITY ? 0 : own.values[0];
   EACH (n, N)
@@ -177,10 +182,10 @@ NA_DEVICE void visit_piece(State<K, NA_ATTEND_DKV> &state, const Place &at, cons
 }
 
 template <typename K>
-NA_DEVICE void end_round(State<K, NA_ATTEND_DKV> &state, const Place &at) {
+NA_DEVICE bool end_round(State<K, NA_ATTEND_DKV> &state, const Place &at) {
   EACH (i, 2) {
     const real factor = i ? 1 : (real)at.plan.pass.scale;
-    if (at.plan.pass.out[i].data)
-      store_sums<K>(at.plan, at.strip, at.tile, i, state.sums[i], {factor, factor});
+    if (at.plan.pass.out[i].data) store_sums<K>(at, i, state.sums[i], {factor, factor});
   }
+  return true;
 }

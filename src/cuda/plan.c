@@ -43,6 +43,10 @@ static void choose_tile(na_cuda_plan *plan) {
   plan->tile_shift[0] = __builtin_ctz((unsigned)(tile[1] * tile[2]));
   for (plan->major = 0; plan->major < 2 && na_longest_count(&plan->pass, plan->major) == 1;)
     plan->major++;
+  NA_EACH_AXIS (a) {
+    plan->is_major[a] = a == plan->major;
+    plan->mask_repeat[a] = 0xffff / ((1 << (tile[a] << plan->tile_shift[a])) - 1);
+  }
 }
 
 // Rows of slots are seldom aligned, but a run of them can move in 16-byte words all the same.
@@ -72,12 +76,12 @@ static int take(na_shared_layout *shared, int bytes) {
 static void lay_out_tables(na_cuda_plan *plan) {
   const na_pass *pass = &plan->pass;
   na_shared_layout *shared = &plan->shared;
-  shared->table_cells = 0;
+  shared->table_cells = shared->table_pitch[0] = shared->table_pitch[1] = shared->table_pitch[2] =
+      0;
   if (!pass->bias_entries) return;
   NA_EACH_AXIS (a)
     shared->table[a] = 2 * na_min(pass->window[a].size, na_longest_count(pass, a)) - 1;
-  shared->is_whole_table = na_product(shared->table) <= WHOLE_TABLE_CELLS;
-  if (!shared->is_whole_table) {
+  if (na_product(shared->table) > WHOLE_TABLE_CELLS) {
     NA_EACH_AXIS (a)
       shared->table[a] =
           na_min(shared->table[a], plan->tiling.chunk[0][a] + plan->tiling.block[a] - 1);
@@ -133,7 +137,14 @@ static void lay_out(na_cuda_plan *plan, const search *s, int ahead) {
   shared->owners = take(shared, plan->warps * shared->owner_buffers * shared->owner_bytes);
   shared->slot_bytes = kind == NA_DOTS ? slot_bytes : 0;
   shared->slots = take(shared, plan->warps * shared->slot_bytes);
-  shared->masks = take(shared, plan->warps * NA_KEPT_MASKS * 64);
+  shared->queues =
+      take(shared, plan->warps * NA_QUEUED_VISITS(plan->width, element_of(plan)) * NA_VISIT_BYTES);
+  shared->mask_bytes = 0;
+  NA_EACH_AXIS (a) {
+    shared->masks[a] = shared->size + shared->mask_bytes;
+    shared->mask_bytes += 2 * na_max(plan->tiling.chunk[0][a], plan->tiling.chunk[1][a]);
+  }
+  take(shared, plan->warps * shared->mask_bytes);
   lay_out_tables(plan);
 }
 
@@ -232,6 +243,21 @@ static void choose_block(na_cuda_plan *plan, const na_gpu *gpu) {
     const int index[3] = {warp / (best[1] * best[2]), warp / best[2] % best[1], warp % best[2]};
     NA_EACH_AXIS (a) plan->warp_position[warp][a] = index[a] * plan->tiling.tile[a];
   }
+  for (int owner = 0; owner < NA_TILE_OWNERS; owner++) {
+    int *cell = &plan->shared.owner_cells[owner];
+    *cell = 0;
+    NA_EACH_AXIS (a)
+      *cell +=
+          (owner >> plan->tile_shift[a] & (plan->tiling.tile[a] - 1)) * plan->shared.table_pitch[a];
+  }
+  NA_EACH_AXIS (a) {
+    plan->chunks[0][a] = (int)na_ceil_div(s.halo[a][best[a]], plan->tiling.chunk[0][a]);
+    plan->chunks[1][a] = (int)na_ceil_div(pass->dense_slice[a], plan->tiling.chunk[1][a]);
+  }
+  const int64_t window = na_product(plan->chunks[0]), dense = na_product(plan->chunks[1]);
+  plan->round_visits = !na_keys_own(pass->kind)
+                           ? window + dense
+                           : pass->group * (pass->additional_own ? dense : window);
 }
 
 // Cuts strips into segments when there are few. A cut fetches a window's length again, so beyond
@@ -243,17 +269,23 @@ static void choose_strips(na_cuda_plan *plan) {
                         (na_product(plan->tiling.blocks) / steps) * plan->slices;
   const int64_t free_cuts =
       na_longest_count(pass, plan->major) / (16 * (int64_t)pass->window[plan->major].size);
-  const bool streams = plan->tiling.chunk[0][plan->major] < pass->window[plan->major].size;
+
   const int64_t segments = na_max64(na_ceil_div(FEWEST_BLOCKS, whole * pass->heads),
                                     na_min64(WANTED_BLOCKS / (whole * pass->heads), free_cuts));
-  plan->steps = streams ? 1 : (int)na_ceil_div(steps, segments);
-  plan->segments = (steps + plan->steps - 1) / plan->steps;
-  plan->strips = whole * plan->segments;
+  plan->steps = plan->round_visits > 1 ? 1 : (int)na_ceil_div(steps, segments);
+  NA_EACH_AXIS (a) plan->strip_count[a] = plan->tiling.blocks[a];
+  plan->strip_count[plan->major] = (steps + plan->steps - 1) / plan->steps;
+  plan->strips = whole * plan->strip_count[plan->major];
+  // Short strips share a block, and with it one queue of visits and one bias table.
+  const int64_t queued =
+      (NA_QUEUED_VISITS(plan->width, element_of(plan)) - 2) / (plan->steps * plan->round_visits);
+  const int64_t in_turn = na_max64(na_min64(queued, plan->strips * pass->heads / WANTED_BLOCKS), 1);
   const int64_t most_blocks =
       pass->sums_bias
           ? na_min64(WANTED_BLOCKS, MOST_BIAS_SUM_BYTES / real_of(plan) / pass->bias_entries)
           : INT32_MAX;
-  plan->parts = (int)na_min64(plan->strips, na_max64(most_blocks / pass->heads, 1));
+  plan->parts =
+      (int)na_min64(na_ceil_div(plan->strips, in_turn), na_max64(most_blocks / pass->heads, 1));
 }
 
 int64_t na_cuda_make_plan(na_cuda_plan *plan, const na_gpu *gpu) {

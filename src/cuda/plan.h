@@ -10,8 +10,8 @@
 enum {
   NA_TILE_OWNERS = 16,
   NA_MOST_WARPS = 8,
-  NA_MOST_CHUNK_TOKENS = 511,  // positions in a chunk are packed in fields of 9 bits
-  NA_KEPT_MASKS = 16,          // pieces whose masks a warp keeps, 64 bytes each
+  NA_MOST_CHUNK_TOKENS = 511,  // keeps the kernels' division by multiplication exact
+  NA_VISIT_BYTES = 144,
   NA_REDUCE_WARPS = 16,
 };
 
@@ -20,6 +20,9 @@ enum {
 
 // Rows in shared memory take an odd number of 16-byte words, so that eight in a row hit all banks.
 #define NA_ROW_BYTES(operands, width, element) ((operands) * (width) * (element) + 16)
+
+// Visits that a warp works out at once. Long rows leave less room, and have less need.
+#define NA_QUEUED_VISITS(width, element) ((width) * (element) <= 64 ? 16 : 8)
 
 // The warps per SM that a kernel's registers are budgeted for.
 #define NA_RESIDENT_WARPS(kind, width, element)                     \
@@ -33,10 +36,11 @@ typedef struct na_shared_layout {
   int pitch[2][3];                         // of a chunk in the ring, for [window, dense] sweeps
   int owners, owner_bytes, owner_buffers;  // [warps, buffers]: operand rows, or rows of slots
   int slots, slot_bytes;                   // [warps]: the rows of slots that NA_DOTS writes
-  int masks;                               // [warps, NA_KEPT_MASKS, 32]
+  int queues;                              // [warps, visits]
+  int masks[3], mask_bytes;  // [warps]: 16 bits for each position of a chunk on each axis
   // Tables of reals by offset from an owner to a halo token.
   int table[3], table_pitch[3], table_cells;
-  bool is_whole_table;
+  int owner_cells[NA_TILE_OWNERS];
   int bias;
   int bias_sums, sum_copies;  // [warps, cells, copies]
   int size;
@@ -45,16 +49,20 @@ typedef struct na_shared_layout {
 typedef struct na_cuda_plan {
   na_pass pass;
   na_tiling tiling;
-  int tile_shift[3];  // an owner's index in its tile is row-major
+  int tile_shift[3];   // an owner's index in its tile is row-major
+  int mask_repeat[3];  // copies the mask of one run of owners on an axis to all such runs
   int warp_position[NA_MOST_WARPS][3];
   int warps, width;
   bool wide;   // dots are longer than `width`, and fetch their operands in several turns
   int slices;  // of `width` output elements; each recomputes the dots
 
-  // A head has `strips` of at most `steps` steps, and `parts` blocks to take them in turn.
-  int major, steps, segments;
+  // A head has `strips` of `steps` steps, and `parts` blocks to take them in turn.
+  int major, is_major[3];
+  int steps, strip_count[3];
   int64_t strips;
   int parts;
+  int chunks[2][3];      // that a step's halo is cut into, for [window, dense] sweeps
+  int64_t round_visits;  // the chunks of all sweeps
 
   // Rows of slots go through shared memory in runs of this many owners; 0 leaves them in place.
   int run_owners, run_shift, run_pitch;

@@ -7,10 +7,6 @@
 
 #include "cuda/element.cuh"
 
-#define EACH(i, count) \
-  NA_UNROLL            \
-  for (int i = 0; (i) < (count); (i)++)
-
 // The lane that speaks for this thread's column [n][i], or for its row [.][2 * half].
 NA_DEVICE int column_lane(int n, int i) { return 8 * n + 2 * (lane_index() & 3) + (i & 1); }
 NA_DEVICE int row_lane(int half) { return (lane_index() >> 2) + 8 * half; }

@@ -18,16 +18,17 @@ NA_DEVICE int staged_row(const na_cuda_plan &plan, const char *row, int buffer) 
 
 // Starts fetching the tile's runs into `buffer`, or stores them from it.
 template <bool STORE>
-NA_DEVICE void move_runs(const na_cuda_plan &plan, const Strip &strip, const Tile &tile,
-                         int buffer) {
-  char *own_row = owner_row(plan.pass.weights, strip, tile);
+NA_DEVICE void move_runs(const Place &place, int buffer) {
+  const na_cuda_plan &plan = place.plan;
+  const Owner owner = lane_owner(place);
+  char *own_row = owner_row(place, WEIGHTS, plan.pass.weights, owner);
   const int lanes = 2 * plan.run_owners, lane = lane_index() & (lanes - 1),
             leader = (lane_index() - lane) / 2;
   const int staged = shuffle(staged_row(plan, own_row, buffer), leader);
   char *run = shuffle_address(own_row, leader);
-  const int owners = shuffle(tile.position[2], leader + plan.run_owners - 1) -
-                     shuffle(tile.position[2], leader) + 1;
-  const int bytes = shuffle((int)tile.is_owner, leader) * owners * slot_row_bytes(plan.pass);
+  const int owners = shuffle(owner.position[2], leader + plan.run_owners - 1) -
+                     shuffle(owner.position[2], leader) + 1;
+  const int bytes = shuffle((int)owner.exists, leader) * owners * slot_row_bytes(plan.pass);
   if (!bytes) return;
 
   // Bytes [first, end) of the run go in words, and the rest one element at a time.
@@ -62,58 +63,68 @@ NA_DEVICE void move_runs(const na_cuda_plan &plan, const Strip &strip, const Til
 // The rows of this thread's two owners: offsets in shared memory if staged, else addresses.
 struct SlotRows {
   uintptr_t rows[2];
+  uint32_t first[2];  // see find_first_slots
 };
 
-NA_DEVICE SlotRows slot_rows_of(const na_cuda_plan &plan, const Strip &strip, const Tile &tile,
-                                int buffer) {
-  const char *row = owner_row(plan.pass.weights, strip, tile);
+NA_DEVICE SlotRows slot_rows_of(const Place &at, int buffer) {
+  const na_cuda_plan &plan = at.plan;
+  const char *row = owner_row(at, WEIGHTS, plan.pass.weights, lane_owner(at));
   const unsigned long long own = plan.run_owners ? staged_row(plan, row, buffer) : (uintptr_t)row;
-  return {{shuffle(own, row_lane(0)), shuffle(own, row_lane(1))}};
+  return {{shuffle(own, row_lane(0)), shuffle(own, row_lane(1))}, {}};
+}
+
+// Slots of this thread's two owners for the patch's first token. They wrap around outside a window.
+NA_DEVICE void find_first_slots(const Place &at, uint32_t (&slots)[2]) {
+  const na_pass &pass = at.plan.pass;
+  const Owner owner = lane_owner(at);
+  uint32_t slot = is_dense(at) ? pass.slots : 0;
+  NA_EACH_AXIS (a) {
+    const int position = VISIT_ITEM(at.visit, tile_first, a) + owner.position[a];
+    const int start =
+        is_dense(at) ? 0 : na_window_start(&pass.window[a], token_count(at, a), position);
+    slot += (uint32_t)(VISIT_ITEM(at.visit, patch_first, a) - start) * na_slot_pitch(&pass, a);
+  }
+  EACH (half, 2) slots[half] = shuffle(slot, row_lane(half));
 }
 
 // Stores the pairs of a piece that are inside the windows to their slots, or loads them.
 template <bool STORE, int N>
-NA_DEVICE void move_slots(const na_cuda_plan &plan, const SlotRows &slots, const Patch &patch,
-                          const Piece<N> &piece, real (&pairs)[N][4]) {
-  uint32_t own_column = 0, columns[N][2];
+NA_DEVICE void move_slots(const na_cuda_plan &plan, const SlotRows &slots, const Piece<N> &piece,
+                          real (&pairs)[N][4]) {
+  uint32_t own_column = 0;
   NA_EACH_AXIS (a) own_column += (uint32_t)piece.position[a] * na_slot_pitch(&plan.pass, a);
-  EACH (n, N)
-    EACH (j, 2) columns[n][j] = shuffle(own_column, column_lane(n, j));
-  if (!STORE) clear(pairs);
   if (plan.run_owners) {
-    EACH (n, N)
-      EACH (i, 4) {
-        const int at = (int)((uint32_t)slots.rows[i / 2] +
-                             (columns[n][i % 2] + patch.slot_rows[i / 2]) * ELEMENT);
-        if (STORE && is_inside(piece, n, i)) store_shared(at, narrow(pairs[n][i]));
-        if (!STORE) pairs[n][i] = widen(is_inside(piece, n, i) ? load_shared<element>(at) : 0);
-      }
+    for_each_pair(piece, own_column * ELEMENT, [&](int n, int i, bool inside, uint32_t column) {
+      const int slot = (int)((uint32_t)slots.rows[i / 2] + slots.first[i / 2] * ELEMENT + column);
+      if (STORE && inside) store_shared(slot, narrow(pairs[n][i]));
+      if (!STORE) pairs[n][i] = inside ? widen(load_shared<element>(slot)) : 0;
+    });
     return;
   }
-  EACH (n, N)
-    EACH (i, 4) {
-      char *at = (char *)(slots.rows[i / 2] + (columns[n][i % 2] + patch.slot_rows[i / 2]) *
-                                                  (uint64_t)plan.pass.weights.dim);
-      if (STORE && is_inside(piece, n, i)) store_global(at, narrow(pairs[n][i]));
-      if (!STORE) pairs[n][i] = widen(is_inside(piece, n, i) ? load_global<element>(at) : 0);
-    }
+  for_each_pair(piece, own_column, [&](int n, int i, bool inside, uint32_t column) {
+    char *slot = (char *)(slots.rows[i / 2] +
+                          (slots.first[i / 2] + column) * (uint64_t)plan.pass.weights.dim);
+    if (STORE && inside) store_global(slot, narrow(pairs[n][i]));
+    if (!STORE) pairs[n][i] = inside ? widen(load_global<element>(slot)) : 0;
+  });
 }
 
 // Fills the rows of the queries that have empty slots, before the others are stored.
-NA_DEVICE void fill_empty_slots(const na_cuda_plan &plan, const Strip &strip, const Tile &tile,
-                                const SlotRows &slots) {
-  const na_pass &pass = plan.pass;
+NA_DEVICE void fill_empty_slots(const Place &at, const SlotRows &slots) {
+  const na_pass &pass = at.plan.pass;
+  const Owner owner = lane_owner(at);
   int filled = 1;
   NA_EACH_AXIS (a) {
-    const na_range keys = na_reach(&pass, false, false, &strip.frame, a, tile.position[a]);
+    const int query = VISIT_ITEM(at.visit, tile_first, a) + owner.position[a];
+    const na_range keys = na_keys_of(&pass.window[a], token_count(at, a), query);
     filled *= keys.end - keys.first;
   }
   const element filler = narrow(pass.forward ? -INFINITY : 0);
   EACH (half, 2) {
-    const int end = shuffle(tile.is_owner && filled < pass.slots ? pass.slots : 0, row_lane(half));
+    const int end = shuffle(owner.exists && filled < pass.slots ? pass.slots : 0, row_lane(half));
     NA_ROLLED
     for (int slot = lane_index() & 3; slot < end; slot += 4) {
-      if (plan.run_owners) {
+      if (at.plan.run_owners) {
         store_shared((int)slots.rows[half] + slot * ELEMENT, filler);
       } else {
         store_global((char *)slots.rows[half] + slot * pass.weights.dim, filler);
@@ -123,31 +134,31 @@ NA_DEVICE void fill_empty_slots(const na_cuda_plan &plan, const Strip &strip, co
   sync_warp();
 }
 
-// The weights that a piece's queries give to the tile's keys, straight from their rows.
+// The weights that a piece's queries give to the tile's keys, straight from their rows. A weight's
+// offset is a sum of one term for the query, and one for the key.
 template <int N>
-NA_DEVICE void gather_key_slots(const na_cuda_plan &plan, const Strip &strip, const Visit &visit,
-                                const Patch &patch, const Piece<N> &piece, real (&weights)[N][4]) {
-  const na_pass &pass = plan.pass;
-  int query[3];
-  uint32_t own_start = 0;
+NA_DEVICE void gather_key_slots(const Place &at, const uint64_t (&keys)[2], const Piece<N> &piece,
+                                real (&weights)[N][4]) {
+  const na_pass &pass = at.plan.pass;
+  unsigned long long own_row =
+      (uintptr_t)VISIT_ITEM(at.visit, rows, WEIGHTS) + na_offset(&pass.weights, piece.position);
   NA_EACH_AXIS (a) {
-    query[a] = patch.first[a] + piece.position[a];
+    const int query = VISIT_ITEM(at.visit, patch_first, a) + piece.position[a];
     const int start =
-        na_window_start(&pass.window[a], na_owner_count(&pass, &strip.frame, a), query[a]);
-    if (!patch.dense) own_start += (uint32_t)start * na_slot_pitch(&pass, a);
+        is_dense(at) ? 0 : na_window_start(&pass.window[a], token_count(at, a), query);
+    own_row -= (uint64_t)start * na_slot_pitch(&pass, a) * pass.weights.dim;
   }
-  const int head = na_sweep_at(&pass, true, strip.frame.head, visit.sweep).query_head;
-  const char *own_row =
-      na_origin(&pass.weights, &strip.frame, head) + na_offset(&pass.weights, query);
-  EACH (n, N)
-    EACH (j, 2) {
-      const uintptr_t row = (uintptr_t)shuffle_address(own_row, column_lane(n, j));
-      const uint32_t start = shuffle(own_start, column_lane(n, j));
-      EACH (half, 2) {
-        const char *at =
-            (const char *)(row + (patch.slot_rows[half] - start) * (uint64_t)pass.weights.dim);
-        weights[n][2 * half + j] =
-            widen(is_inside(piece, n, 2 * half + j) ? load_global<element>(at) : 0);
-      }
-    }
+  for_each_pair(piece, own_row, [&](int n, int i, bool inside, unsigned long long row) {
+    weights[n][i] = inside ? widen(load_global<element>((const char *)(row + keys[i / 2]))) : 0;
+  });
+}
+
+NA_DEVICE void find_key_terms(const Place &at, uint64_t (&keys)[2]) {
+  const na_pass &pass = at.plan.pass;
+  const Owner owner = lane_owner(at);
+  unsigned long long slot = is_dense(at) ? pass.slots : 0;
+  NA_EACH_AXIS (a)
+    slot += (uint64_t)(VISIT_ITEM(at.visit, tile_first, a) + owner.position[a]) *
+            na_slot_pitch(&pass, a);
+  EACH (half, 2) keys[half] = shuffle(slot * pass.weights.dim, row_lane(half));
 }

@@ -17,25 +17,26 @@ NA_DEVICE int slot_buffer(const na_cuda_plan &plan) {
 template <typename K>
 NA_DEVICE void begin_tile(State<K, NA_DOTS> &state, const Place &at) {
   const na_window *window = at.plan.pass.window;
-  set_operands<K>(state.queries, at.tile);
-  state.slots = slot_rows_of(at.plan, at.strip, at.tile, slot_buffer(at.plan));
-  if (window[0].causal || window[1].causal || window[2].causal)
-    fill_empty_slots(at.plan, at.strip, at.tile, state.slots);
+  set_operands<K>(state.queries, at);
+  state.slots = slot_rows_of(at, slot_buffer(at.plan));
+  if (window[0].causal || window[1].causal || window[2].causal) fill_empty_slots(at, state.slots);
 }
 
 template <typename K, int N>
-NA_DEVICE void visit_piece(State<K, NA_DOTS> &state, const Place &at, const Piece<N> &piece) {
+NA_DEVICE void visit_piece(State<K, NA_DOTS> &state, const Place &at, const Patch &patch,
+                           const Piece<N> &piece) {
   real logits[1][N][4];
   dot_operands<K>(state.queries, at, piece, logits);
-  finish_logits(at.plan, at.patch, piece, logits[0]);
-  move_slots<true>(at.plan, state.slots, at.patch, piece, logits[0]);
+  finish_logits(at, patch, piece, logits[0]);
+  move_slots<true>(at.plan, state.slots, piece, logits[0]);
 }
 
 template <typename K>
-NA_DEVICE void end_round(State<K, NA_DOTS> &, const Place &at) {
-  if (!at.plan.run_owners) return;
+NA_DEVICE bool end_round(State<K, NA_DOTS> &, const Place &at) {
+  if (!at.plan.run_owners) return true;
   sync_warp();
-  move_runs<true>(at.plan, at.strip, at.tile, slot_buffer(at.plan));
+  move_runs<true>(at, slot_buffer(at.plan));
+  return true;
 }
 
 template <typename K>
@@ -47,40 +48,47 @@ struct State<K, NA_MIX> {
 template <typename K>
 NA_DEVICE void begin_tile(State<K, NA_MIX> &state, const Place &at) {
   clear(state.sums);
-  state.slots = slot_rows_of(at.plan, at.strip, at.tile, at.tile.buffer);
+  state.slots = slot_rows_of(at, owner_buffer(at));
 }
 
 template <typename K, int N>
-NA_DEVICE void visit_piece(State<K, NA_MIX> &state, const Place &at, const Piece<N> &piece) {
+NA_DEVICE void visit_piece(State<K, NA_MIX> &state, const Place &at, const Patch &patch,
+                           const Piece<N> &piece) {
   real weights[N][4];
-  move_slots<false>(at.plan, state.slots, at.patch, piece, weights);
-  add_bias_sums(at.plan, at.strip, at.patch, piece, weights);
+  move_slots<false>(at.plan, state.slots, piece, weights);
+  add_bias_sums(at, patch, piece, weights);
   if (at.plan.pass.out[0].data) mix(state.sums, weights, piece.row);
 }
 
 template <typename K>
-NA_DEVICE void end_round(State<K, NA_MIX> &state, const Place &at) {
-  if (at.plan.pass.out[0].data) store_sums<K>(at.plan, at.strip, at.tile, 0, state.sums, {1, 1});
+NA_DEVICE bool end_round(State<K, NA_MIX> &state, const Place &at) {
+  if (at.plan.pass.forward && !is_finite(state.sums)) return false;
+  if (at.plan.pass.out[0].data) store_sums<K>(at, 0, state.sums, {1, 1});
+  return true;
 }
 
 template <typename K>
 struct State<K, NA_MIX_KEYS> {
+  uint64_t keys[2];
   real sums[K::WIDTH / 8][4];
 };
 
 template <typename K>
-NA_DEVICE void begin_tile(State<K, NA_MIX_KEYS> &state, const Place &) {
+NA_DEVICE void begin_tile(State<K, NA_MIX_KEYS> &state, const Place &at) {
+  find_key_terms(at, state.keys);
   clear(state.sums);
 }
 
 template <typename K, int N>
-NA_DEVICE void visit_piece(State<K, NA_MIX_KEYS> &state, const Place &at, const Piece<N> &piece) {
+NA_DEVICE void visit_piece(State<K, NA_MIX_KEYS> &state, const Place &at, const Patch &,
+                           const Piece<N> &piece) {
   real weights[N][4];
-  gather_key_slots(at.plan, at.strip, at.visit, at.patch, piece, weights);
+  gather_key_slots(at, state.keys, piece, weights);
   mix(state.sums, weights, piece.row);
 }
 
 template <typename K>
-NA_DEVICE void end_round(State<K, NA_MIX_KEYS> &state, const Place &at) {
-  store_sums<K>(at.plan, at.strip, at.tile, 0, state.sums, {1, 1});
+NA_DEVICE bool end_round(State<K, NA_MIX_KEYS> &state, const Place &at) {
+  store_sums<K>(at, 0, state.sums, {1, 1});
+  return true;
 }

@@ -1,29 +1,21 @@
 // What walk.cuh asks of each kind of pass. State<K> is a warp's registers during one step:
 //
-//   begin_tile(state, place)            once the tile's operands are in shared memory
-//   visit_piece(state, place, piece)    for each piece of its halo, in each round
-//   end_round(state, place)             after the last piece of a round
+//   begin_tile(state, at)                  once the tile's operands are in shared memory
+//   visit_piece(state, at, patch, piece)   for each piece of its halo, in each round
+//   end_round(state, at)                   after a round's last piece; false if it must be redone
 #pragma once
 
 #include "cuda/bias.cuh"
-#include "cuda/transfers.cuh"
+#include "cuda/fetch.cuh"
+#include "cuda/store.cuh"
 
 template <typename K, int KIND = K::KIND>
 struct State;
 
-struct Place {
-  const na_cuda_plan &plan;
-  const Strip &strip;
-  const Visit &visit;
-  const Tile &tile;
-  const Patch &patch;
-  int round;
-};
-
 template <typename K>
-NA_DEVICE void set_operands(typename K::Operand (&operands)[K::OWNER_OPERANDS], const Tile &tile) {
+NA_DEVICE void set_operands(typename K::Operand (&operands)[K::OWNER_OPERANDS], const Place &at) {
   EACH (i, K::OWNER_OPERANDS)
-    set_owners(operands[i], tile.buffer + i * K::OPERAND_BYTES, K::OWNER_ROW);
+    set_owners(operands[i], owner_buffer(at) + i * K::OPERAND_BYTES, K::OWNER_ROW);
 }
 
 // products[i] = operand i of the owners . operand i of the piece's tokens
@@ -35,7 +27,7 @@ NA_DEVICE void dot_operands(typename K::Operand (&operands)[K::OWNER_OPERANDS], 
   EACH (i, K::OWNER_OPERANDS) clear(products[i]);
   NA_ROLLED
   for (int first = 0; first < end; first += K::WIDTH) {
-    if constexpr (K::WIDE) refetch<K>(at.plan, at.strip, at.visit, at.tile, first, true);
+    if constexpr (K::WIDE) refetch<K>(at, first, true);
     EACH (i, K::OWNER_OPERANDS) dots(products[i], operands[i], piece.row + i * K::OPERAND_BYTES);
   }
 }
@@ -43,7 +35,6 @@ NA_DEVICE void dot_operands(typename K::Operand (&operands)[K::OWNER_OPERANDS], 
 // The row to mix with, for an operand that also enters dots.
 template <typename K, int N>
 NA_DEVICE int sliced_row(const Place &at, const Piece<N> &piece) {
-  if constexpr (K::WIDE)
-    refetch<K>(at.plan, at.strip, at.visit, at.tile, at.strip.first_element, false);
+  if constexpr (K::WIDE) refetch<K>(at, first_element(at), false);
   return piece.row;
 }

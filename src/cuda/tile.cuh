@@ -1,7 +1,8 @@
-// What a warp knows of its tile and of the halo tokens at hand.
+// What a warp knows of its tile, and of the piece of halo at hand.
 #pragma once
 
 #include "cuda/products.cuh"
+#include "cuda/visit.cuh"
 
 // The constants of one kernel.
 template <int KIND_, int WIDTH_, bool WIDE_>
@@ -12,199 +13,153 @@ struct Kernel {
                        OWNER_OPERANDS = na_owner_operands(KIND);
   static constexpr int RING_ROW = NA_ROW_BYTES(HALO_OPERANDS, WIDTH, ELEMENT);
   static constexpr int OWNER_ROW = NA_ROW_BYTES(OWNER_OPERANDS, WIDTH, ELEMENT);
+  static constexpr int QUEUE = NA_QUEUED_VISITS(WIDTH, ELEMENT);
   typedef Owners<WIDTH, !WIDE && OWNER_OPERANDS * WIDTH <= 128> Operand;
 };
 
-// A block's place: one segment of a strip, and one slice of the output's elements.
-struct Strip {
-  na_frame frame;
-  int first[3];  // owner; a step replaces that of the major axis
-  int end_step, first_element;
+// A visit in the warp's queue, with its chunk's place in the ring.
+struct Place {
+  const na_cuda_plan &plan;
+  int visit, ring_first;
+  uint32_t flags;
 };
 
-// A visit brings one chunk of a step's halo to every warp.
-struct Visit {
-  int step, sweep;
-  int round, end_round;  // the queries' backward pass goes round its halo twice
-  bool starts_step, ends_round;
-  na_box chunk;
-  int ring_first;  // where the chunk starts in the ring
-};
+NA_DEVICE bool is_dense(const Place &at) { return at.flags & DENSE; }
+NA_DEVICE int first_element(const Place &at) { return at.flags >> FIRST_ELEMENT_SHIFT; }
 
-// Lane l speaks for owner l % 16. One past the end of the map stands at a real owner's position.
-struct Tile {
+// The tokens on one axis of this dilation residue.
+NA_DEVICE int token_count(const Place &at, int axis) {
+  return at.plan.pass.count[axis] + !!(at.flags & LONGER << axis);
+}
+
+NA_DEVICE int wrap(const na_cuda_plan &plan, uint32_t offset) {
+  const uint32_t wrapped = offset - plan.shared.ring_bytes;
+  return wrapped < offset ? wrapped : offset;
+}
+
+// In shared memory, the tile's operands or slots.
+NA_DEVICE int owner_buffer(const Place &at) {
+  const na_shared_layout &shared = at.plan.shared;
+  return shared.owners +
+         (warp_index() * shared.owner_buffers + !!(at.flags & SECOND_BUFFER)) * shared.owner_bytes;
+}
+
+// An owner's place in its tile. One past the end of the map stands in the last real one's.
+struct Owner {
   int position[3];
-  bool is_owner;
-  int buffer;  // in shared memory, of its operands or slots
+  bool exists;
 };
 
-// What a chunk holds of a tile's halo, walked row-major in pieces.
-struct Patch {
-  int extent[3], tokens;
-  int first[3];
-  int ring_first;
-  int bias_rows[2], slot_rows[2];  // for this thread's two owners, at the patch's first token
-  bool dense, all_inside;
-
-  // The pattern of windows in the patch, which consecutive steps mostly share.
-  uint32_t low, high, shape;  // packed positions: this lane's window, and the extents
-  uint32_t inverse[2];        // 2 ** 20 / (tokens in a plane, in a line), rounded up
-  bool masks_kept;
-};
-
-template <int N>
-struct Piece {
-  int position[3];  // in the patch, of this lane's token
-  int row;          // of that token in the ring
-  uint32_t inside;  // bit 4 * n + i: pair [n][i] is in a window
-  bool masked;
-};
-
-template <int N>
-NA_DEVICE bool is_inside(const Piece<N> &piece, int n, int i) {
-  return piece.inside >> (4 * n + i) & 1;
-}
-
-NA_DEVICE na_box block_at(const na_cuda_plan &plan, const Strip &strip, int step) {
-  na_box block;
+NA_DEVICE Owner owner_at(const Place &at, int index) {
+  const uint32_t extents = VISIT(at.visit, tile_extents);
+  Owner owner = {{}, true};
   NA_EACH_AXIS (a) {
-    block.first[a] = a == plan.major ? step * plan.tiling.block[a] : strip.first[a];
-    block.end[a] =
-        na_min(block.first[a] + plan.tiling.block[a], na_owner_count(&plan.pass, &strip.frame, a));
+    const int position = index >> at.plan.tile_shift[a] & (at.plan.tiling.tile[a] - 1);
+    owner.exists &= position < extent_of(extents, a);
+    owner.position[a] = na_min(position, extent_of(extents, a) - 1);
   }
-  return block;
+  return owner;
 }
 
-NA_DEVICE Tile tile_at(const na_cuda_plan &plan, const Strip &strip, int step) {
-  const na_box block = block_at(plan, strip, step);
-  const na_shared_layout &shared = plan.shared;
-  Tile tile;
-  tile.is_owner = true;
-  NA_EACH_AXIS (a) {
-    const int position = block.first[a] + plan.warp_position[warp_index()][a] +
-                         ((lane_index() & 15) >> plan.tile_shift[a] & (plan.tiling.tile[a] - 1));
-    tile.is_owner &= position < block.end[a];
-    tile.position[a] = na_min(position, block.end[a] - 1);
-  }
-  tile.buffer =
-      shared.owners + (warp_index() * shared.owner_buffers + (step & (shared.owner_buffers - 1))) *
-                          shared.owner_bytes;
-  return tile;
-}
+// Lane l speaks for owner l % 16.
+NA_DEVICE Owner lane_owner(const Place &at) { return owner_at(at, lane_index()); }
 
-NA_DEVICE char *owner_row(const na_view &view, const Strip &strip, const Tile &tile) {
-  return na_origin(&view, &strip.frame, strip.frame.head) + na_offset(&view, tile.position);
+NA_DEVICE char *owner_row(const Place &at, int row, const na_view &view, const Owner &owner) {
+  return VISIT_ITEM(at.visit, rows, row) + na_offset(&view, owner.position);
 }
 
 NA_DEVICE char *shuffle_address(const char *address, int lane) {
   return (char *)shuffle((unsigned long long)address, lane);
 }
 
-NA_DEVICE int wrap(const na_cuda_plan &plan, int offset) {
-  return offset < plan.shared.ring_bytes ? offset : offset - plan.shared.ring_bytes;
+// The mask of a position on one axis has a bit for each owner that touches it, and a token's mask
+// is the intersection of its three.
+NA_DEVICE int mask_address(const na_cuda_plan &plan, int axis, int position) {
+  return plan.shared.masks[axis] + warp_index() * plan.shared.mask_bytes + 2 * position;
 }
 
-NA_DEVICE int dot(const int left[3], const int right[3]) {
-  return left[0] * right[0] + left[1] * right[1] + left[2] * right[2];
-}
-
-// Positions are packed in 10-bit fields. Adding a field's top bit before subtracting makes that bit
-// the result of a comparison, so one subtraction compares all three axes.
-constexpr uint32_t FIELD_ONES = 1 << 20 | 1 << 10 | 1, FIELD_TOPS = FIELD_ONES << 9;
-
-NA_DEVICE uint32_t pack_position(const int position[3]) {
-  return position[0] << 20 | position[1] << 10 | position[2];
-}
-
-// Moves `patch` to this visit. False when the chunk holds nothing of the tile's halo.
 template <typename K>
-NA_DEVICE bool find_patch(const na_cuda_plan &plan, const Strip &strip, const Visit &visit,
-                          const Tile &tile, const int table_first[3], Patch &patch) {
-  const na_pass &pass = plan.pass;
-  patch.dense = na_sweep_at(&pass, K::KEYS_OWN, 0, visit.sweep).dense;
-  int low[3], high[3], in_chunk[3], in_table[3];
-  uint32_t slot = patch.dense ? pass.slots : 0;  // wraps around outside the window
-  bool is_empty = !shuffle((int)tile.is_owner, 0);
+NA_DEVICE void find_masks(const Place &at) {
+  const na_cuda_plan &plan = at.plan;
   NA_EACH_AXIS (a) {
-    const na_range reach =
-        na_reach(&pass, K::KEYS_OWN, patch.dense, &strip.frame, a, tile.position[a]);
-    const int first = patch.first[a] = na_max(shuffle(reach.first, 0), visit.chunk.first[a]);
-    const int extent = patch.extent[a] = na_min(shuffle(reach.end, 15), visit.chunk.end[a]) - first;
-    is_empty |= extent <= 0;
-    low[a] = na_clamp(reach.first - first, 0, extent);
-    high[a] = na_clamp(reach.end - first, 0, extent);
-    in_chunk[a] = first - visit.chunk.first[a];
-    in_table[a] = first - tile.position[a] - table_first[a];
-    slot +=
-        (uint32_t)(K::KEYS_OWN ? tile.position[a] : first - reach.first) * na_slot_pitch(&pass, a);
+    if (!(at.flags & NEW_MASKS << a)) continue;
+    const na_window *window = &plan.pass.window[a];
+    const int first = VISIT_ITEM(at.visit, patch_first, a),
+              origin = VISIT_ITEM(at.visit, tile_first, a);
+    const int owners = extent_of(VISIT(at.visit, tile_extents), a), n = token_count(at, a);
+    const int extent = extent_of(VISIT(at.visit, patch_extents), a);
+    NA_ROLLED
+    for (int i = lane_index(); i < extent; i += 32) {
+      na_range touching =
+          K::KEYS_OWN ? na_keys_of(window, n, first + i) : na_queries_of(window, n, first + i);
+      if (is_dense(at)) touching = {origin, origin + owners};
+      const int low = na_clamp(touching.first - origin, 0, owners),
+                high = na_clamp(touching.end - origin, 0, owners);
+      const uint32_t run = (1 << (high << plan.tile_shift[a])) - (1 << (low << plan.tile_shift[a]));
+      store_shared(mask_address(plan, a, i), (uint16_t)(run * plan.mask_repeat[a]));
+    }
   }
-  if (is_empty) return false;
-  patch.tokens = patch.extent[0] * patch.extent[1] * patch.extent[2];
-  patch.ring_first = visit.ring_first + dot(in_chunk, plan.shared.pitch[patch.dense]);
-  const int bias_row =
-      pass.bias_entries && !patch.dense ? dot(in_table, plan.shared.table_pitch) : 0;
-  EACH (half, 2) {
-    patch.bias_rows[half] = shuffle(bias_row, row_lane(half));
-    if (K::KIND < NA_ATTEND) patch.slot_rows[half] = shuffle((int)slot, row_lane(half));
-  }
+  sync_warp();
+}
 
-  const uint32_t packed_low = pack_position(low),
-                 packed_high = tile.is_owner ? pack_position(high) : 0;
-  const uint32_t shape = pack_position(patch.extent);
-  patch.masks_kept =
-      !warp_any(packed_low != patch.low || packed_high != patch.high || shape != patch.shape);
-  if (patch.masks_kept) return true;
-  patch.low = packed_low;
-  patch.high = packed_high;
-  patch.shape = shape;
-  patch.all_inside = !warp_any(packed_low != 0 || packed_high != shape);
-  patch.inverse[0] = ((1u << 20) - 1) / (patch.extent[1] * patch.extent[2]) + 1;
-  patch.inverse[1] = ((1u << 20) - 1) / patch.extent[2] + 1;
-  return true;
+// What a chunk holds of a tile's halo. It is walked row-major, in pieces.
+struct Patch {
+  int tokens, plane, line;  // tokens in each
+  uint32_t inverse[2];
+  int ring_first;
+  int bias_rows[2];  // cells from this thread's two owners to the first token
+};
+
+NA_DEVICE Patch patch_of(const Place &at) {
+  const uint32_t extents = VISIT(at.visit, patch_extents);
+  Patch patch;
+  patch.line = extent_of(extents, 2);
+  patch.plane = extent_of(extents, 1) * patch.line;
+  patch.tokens = extent_of(extents, 0) * patch.plane;
+  patch.ring_first = at.ring_first + VISIT(at.visit, patch_offset);
+  EACH (i, 2) {
+    patch.inverse[i] = VISIT_ITEM(at.visit, inverse, i);
+    patch.bias_rows[i] = VISIT(at.visit, bias_cell) - at.plan.shared.owner_cells[row_lane(i)];
+  }
+  return patch;
 }
 
 template <int N>
-NA_DEVICE uint32_t find_mask(const Patch &patch, const Piece<N> &piece, bool is_token) {
-  const uint32_t position = is_token ? pack_position(piece.position) : FIELD_TOPS - FIELD_ONES;
-  uint32_t from_low[2], to_high[2], inside = 0;
-  EACH (half, 2) {
-    from_low[half] = FIELD_TOPS - shuffle(patch.low, row_lane(half));
-    to_high[half] = FIELD_TOPS - FIELD_ONES + shuffle(patch.high, row_lane(half));
-  }
-  EACH (n, N)
-    EACH (j, 2) {
-      const uint32_t column = shuffle(position, column_lane(n, j));
-      EACH (half, 2) {
-        const bool holds =
-            (~((column + from_low[half]) & (to_high[half] - column)) & FIELD_TOPS) == 0;
-        inside |= (uint32_t)holds << (4 * n + 2 * half + j);
-      }
-    }
-  return inside;
-}
+struct Piece {
+  int position[3];  // in the patch, of this lane's token
+  int row;          // of that token in the ring
+  uint32_t mask;
+};
 
 // The piece from token `first` of the patch. Lanes past the last token repeat it, masked.
 template <int N>
-NA_DEVICE Piece<N> find_piece(const na_cuda_plan &plan, const Patch &patch, int first) {
+NA_DEVICE Piece<N> find_piece(const Place &at, const Patch &patch, int first) {
   Piece<N> piece;
   const int token = first + (lane_index() & (8 * N - 1));
   int rest = na_min(token, patch.tokens - 1);
   piece.position[0] = rest * patch.inverse[0] >> 20;
-  rest -= piece.position[0] * patch.extent[1] * patch.extent[2];
+  rest -= piece.position[0] * patch.plane;
   piece.position[1] = rest * patch.inverse[1] >> 20;
-  piece.position[2] = rest - piece.position[1] * patch.extent[2];
-  piece.row = wrap(plan, patch.ring_first + dot(piece.position, plan.shared.pitch[patch.dense]));
-
-  piece.masked = !patch.all_inside || first + 8 * N > patch.tokens;
-  piece.inside = 0xffff;
-  if (!piece.masked) return piece;
-  const int kept =
-      plan.shared.masks + 2 * (warp_index() * NA_KEPT_MASKS * 32 + first + lane_index());
-  if (patch.masks_kept) {
-    piece.inside = load_shared<uint16_t>(kept);
-  } else {
-    piece.inside = find_mask(patch, piece, token < patch.tokens);
-    store_shared(kept, (uint16_t)piece.inside);
-  }
+  piece.position[2] = rest - piece.position[1] * patch.line;
+  piece.row =
+      wrap(at.plan, patch.ring_first + dot(piece.position, at.plan.shared.pitch[is_dense(at)]));
+  piece.mask = token < patch.tokens ? 0xffff : 0;
+  NA_EACH_AXIS (a) piece.mask &= load_shared<uint16_t>(mask_address(at.plan, a, piece.position[a]));
   return piece;
+}
+
+struct Nothing {};
+
+NA_DEVICE Nothing shuffle(Nothing, int) { return {}; }
+
+// Calls use(n, i, inside, column) for each of this thread's pairs, with whether the pair is in a
+// window and the value of `own` in the lane of its token.
+template <int N, typename T, typename Use>
+NA_DEVICE void for_each_pair(const Piece<N> &piece, T own, Use use) {
+  EACH (n, N)
+    EACH (j, 2) {
+      const uint32_t mask = shuffle(piece.mask, column_lane(n, j));
+      const T column = shuffle(own, column_lane(n, j));
+      EACH (half, 2) use(n, 2 * half + j, (mask & 1u << row_lane(half)) != 0, column);
+    }
 }

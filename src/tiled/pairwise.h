@@ -32,8 +32,8 @@ NA_KERNEL_INLINE real pairwise_softmax(pairwise_sums *sums, real logit) {
 NA_KERNEL_INLINE real pairwise_logit(const na_pass *pass, const na_frame *frame,
                                      const na_sweep *sweep, const int query[3], const int key[3]) {
   const na_view *keys = &pass->halo[na_halo_index(false, sweep->dense)];
-  const char *q = na_origin(pass->owner, frame, frame->head) + na_offset(pass->owner, query);
-  const char *k = na_origin(keys, frame, sweep->head) + na_offset(keys, key);
+  const char *q = na_address(pass->owner, frame, frame->head, query);
+  const char *k = na_address(keys, frame, sweep->head, key);
   real dot = 0;
   for (int d = 0; d < pass->dim[0]; d++) {
     dot += load_element(pass->dtype, q + d * pass->owner[0].dim) *
@@ -52,7 +52,7 @@ NA_KERNEL_INLINE real pairwise_weight(const na_pass *pass, const na_frame *frame
   int slot = dense ? pass->slots : 0;
   NA_EACH_AXIS (a) slot += (key[a] - keys->first[a]) * na_slot_pitch(pass, a);
   const na_view *view = &pass->weights;
-  const char *row = na_origin(view, frame, frame->head) + na_offset(view, query);
+  const char *row = na_address(view, frame, frame->head, query);
   return load_element(pass->dtype, row + slot * view->dim);
 }
 
@@ -75,7 +75,7 @@ PAIRWISE_LINKAGE void redo_pairwise(const na_pass *pass, na_frame frame, int z, 
           fused ? pairwise_softmax(&sums,
                                    pairwise_logit(pass, &frame, &sweep, query.first, key.first))
                 : pairwise_weight(pass, &frame, sweep.dense, query.first, &keys, key.first);
-      const char *row = na_origin(values, &frame, sweep.head) + na_offset(values, key.first);
+      const char *row = na_address(values, &frame, sweep.head, key.first);
       all_nan = true;
       NA_UNROLL
       for (int i = 0; i < PAIRWISE_DIMS; i++) {
@@ -87,7 +87,7 @@ PAIRWISE_LINKAGE void redo_pairwise(const na_pass *pass, na_frame frame, int z, 
     } while (!all_nan && na_next_chunk(&keys, one, &key));
   }
   const na_view *out = &pass->out[fused];
-  char *row = na_origin(out, &frame, frame.head) + na_offset(out, query.first);
+  char *row = na_address(out, &frame, frame.head, query.first);
   NA_UNROLL
   for (int i = 0; i < PAIRWISE_DIMS; i++) {
     const real value = !fused ? sums.values[i] : sums.total == 0 ? 0 : sums.values[i] / sums.total;

@@ -81,15 +81,22 @@ NA_INLINE int na_owner_count(const na_pass *pass, const na_frame *frame, int axi
   return pass->count[axis] + (frame->residue[axis] < pass->longer[axis]);
 }
 
-// The first token of the frame in `view`.
-NA_INLINE char *na_origin(const na_view *view, const na_frame *frame, int head) {
-  int64_t offset = frame->batch * view->batch + head * view->head;
-  NA_EACH_AXIS (a) offset += frame->residue[a] * view->residue[a];
-  return view->data + offset;
-}
-
 NA_INLINE int64_t na_offset(const na_view *view, const int position[3]) {
   return position[0] * view->axis[0] + position[1] * view->axis[1] + position[2] * view->axis[2];
+}
+
+// Summed as integers, so that an absent view gives an address that is merely unused.
+NA_INLINE char *na_address(const na_view *view, const na_frame *frame, int head,
+                           const int position[3]) {
+  int64_t offset = frame->batch * view->batch + head * view->head + na_offset(view, position);
+  NA_EACH_AXIS (a) offset += frame->residue[a] * view->residue[a];
+  return (char *)((uintptr_t)view->data + (uintptr_t)offset);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// The first token of the frame in `view`.
+NA_INLINE char *na_origin(const na_view *view, const na_frame *frame, int head) {
+  const int zero[3] = {0, 0, 0};
+  return na_address(view, frame, head, zero);
 }
 
 // Owners make one sweep per halo. Queries visit their window, then the additional tokens. Keys

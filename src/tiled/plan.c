@@ -1,15 +1,27 @@
 #include "tiled/plan.h"
 
+static int common_divisor(int a, int b) {
+  while (b) {
+    const int rest = a % b;
+    a = b;
+    b = rest;
+  }
+  return a;
+}
+
 int na_usual_halo(const na_pass *pass, int axis, int owners) {
   if (pass->additional_own) return pass->dense_slice[axis];
   const na_window *window = &pass->window[axis];
   const int stride = window->stride;
   int64_t halo = (int64_t)window->size + owners - 1;
   if (stride > 1) {
-    const bool aligned = stride % owners == 0 || owners % stride == 0;
-    const int64_t windows = na_ceil_div(owners, stride) + !aligned;
-    halo = (windows - 1) * stride + window->size;
-    if (na_keys_own(pass->kind)) halo = na_round_up(halo, stride);
+    // Groups of owners start at multiples of `phase`, modulo the stride.
+    const int phase = common_divisor(stride, owners);
+    if (!na_keys_own(pass->kind)) {
+      halo = window->size + (int64_t)(owners - 1 + stride - phase) / stride * stride;
+    } else if (!window->causal) {
+      halo = na_round_up(halo - (window->size - 1 - window->shift) % phase, stride);
+    }
   }
   return (int)na_min64(halo, na_longest_count(pass, axis));
 }

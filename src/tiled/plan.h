@@ -29,8 +29,8 @@ NA_INLINE na_box na_block_at(const na_pass *pass, const na_tiling *tiling, const
 }
 
 #ifndef __cplusplus
-// The halo extent of `owners` aligned owners away from the borders, and the widest one to expect.
-// Both only guide the choice of shapes: kernels take any halo in chunks.
+// Bounds on the halo extent of `owners` owners that start at a multiple of `owners`: away from the
+// borders, and anywhere.
 int na_usual_halo(const na_pass *pass, int axis, int owners);
 int na_widest_halo(const na_pass *pass, int axis, int owners);
 

@@ -1,0 +1,100 @@
+// A tile's results, from registers to global memory, and its one real per owner.
+#pragma once
+
+#include "cuda/tile.cuh"
+
+#define PAIRWISE_DIMS 8
+#define PAIRWISE_LINKAGE NA_DEVICE
+#include "tiled/pairwise.h"
+
+// Redoes the slice of the tile of this block's visit `index`.
+NA_DEVICE_OUTLINE void redo_tile(const na_cuda_plan &plan, int64_t index) {
+  const Location at = locate(plan, NA_ATTEND, index);
+  int owner[3];
+  NA_EACH_AXIS (a) {
+    owner[a] = at.tile.first[a] + (lane_index() >> plan.tile_shift[a] & (plan.tiling.tile[a] - 1));
+    if (owner[a] >= at.tile.end[a]) return;
+  }
+  const int end = na_min(at.first_element + plan.width, plan.pass.dim[plan.pass.kind == NA_ATTEND]);
+  NA_ROLLED
+  for (int d = at.first_element + lane_index() / 16 * PAIRWISE_DIMS; d < end;
+       d += 2 * PAIRWISE_DIMS) {
+    redo_pairwise(&plan.pass, at.frame, owner[0], owner[1], owner[2], d);
+  }
+}
+
+template <int COLUMNS>
+NA_DEVICE bool is_finite(const real (&sums)[COLUMNS][4]) {
+  real zeros[2] = {};
+  EACH (c, COLUMNS)
+    EACH (i, 4) zeros[i % 2] = real_fma(sums[c][i], 0, zeros[i % 2]);
+  return !warp_any(zeros[0] != zeros[1]);
+}
+
+// Stores the first `end` elements of one owner's row, which four lanes hold.
+template <int COLUMNS>
+NA_DEVICE void store_packed(char *row, int end, const real (&values)[COLUMNS][2]) {
+  if constexpr (ELEMENT == 2) {
+    // Neighbouring lanes trade a pair each, so that the four fill a 32-byte sector.
+    const bool odd = lane_index() & 1;
+    const int first = 8 * odd + 2 * (lane_index() & 2);
+    EACH (k, COLUMNS / 2) {
+      const uint32_t left = pack(values[2 * k][0], values[2 * k][1]),
+                     right = pack(values[2 * k + 1][0], values[2 * k + 1][1]);
+      const uint32_t traded = shuffle_xor(odd ? left : right, 1);
+      if (16 * k < end - first)
+        store_global(row + first * ELEMENT + 32 * k,
+                     Run<uint32_t, 2>{{odd ? traded : left, odd ? right : traded}});
+    }
+  } else {
+    EACH (c, COLUMNS) {
+      if (column_lane(c, 0) < end)
+        store_global(row + column_lane(c, 0) * ELEMENT, Run<real, 2>{{values[c][0], values[c][1]}});
+    }
+  }
+}
+
+// out[operand] = sums times each owner's factor.
+template <typename K>
+NA_DEVICE void store_sums(const Place &at, int operand, const real (&sums)[K::WIDTH / 8][4],
+                          const real (&factors)[2]) {
+  const na_pass &pass = at.plan.pass;
+  const na_view &view = pass.out[operand];
+  const Owner owner = lane_owner(at);
+  char *own_row = owner_row(at, OUT + operand, view, owner) + first_element(at) * view.dim;
+  EACH (half, 2) {
+    char *row = shuffle_address(own_row, row_lane(half));
+    const int end =
+        shuffle(owner.exists ? pass.dim[operand] - first_element(at) : 0, row_lane(half));
+    real values[K::WIDTH / 8][2];
+    EACH (c, K::WIDTH / 8)
+      EACH (j, 2) values[c][j] = sums[c][2 * half + j] * factors[half];
+    if (at.plan.packed_stores) {
+      store_packed(row, end, values);
+      continue;
+    }
+    row += column_lane(0, 0) * view.dim;
+    EACH (c, K::WIDTH / 8) {
+      EACH (j, 2) {
+        if (8 * c + j < end - column_lane(0, 0))
+          store_element(K::KEYS_OWN ? pass.out_dtype : NA_DTYPE, row + j * view.dim, values[c][j]);
+      }
+      row += 8 * view.dim;
+    }
+  }
+}
+
+// Writes one real for each owner, from the thread rows' `values`.
+NA_DEVICE void store_scalars(const Place &at, int row, const na_view &view,
+                             const real (&values)[2]) {
+  const Owner owner = lane_owner(at);
+  const real value = shuffle(lane_index() & 1 ? values[1] : values[0],
+                             lane_index() % 8 * 4 + lane_index() / 8 % 2);
+  if (lane_index() < 16 && owner.exists && first_element(at) == 0)
+    store_global(owner_row(at, row, view, owner), value);
+}
+
+NA_DEVICE void load_scalars(const Place &at, int row, const na_view &view, real (&values)[2]) {
+  const real value = load_global<real>(owner_row(at, row, view, lane_owner(at)));
+  EACH (half, 2) values[half] = shuffle(value, row_lane(half));
+}

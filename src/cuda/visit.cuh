@@ -1,0 +1,288 @@
+// A visit brings one chunk of one step's halo to a block. Geometry costs more instructions than a
+// small tile's arithmetic, so each warp works out its next visits in parallel, one per lane, and
+// queues them in shared memory.
+#pragma once
+
+#include <stddef.h>
+
+#include "cuda/element.cuh"
+
+enum VisitFlag {
+  EXISTS = 1 << 0,
+  FITS = 1 << 1,  // in shared memory beside the visit before
+  MOVES_TABLE = 1 << 2,
+  DENSE = 1 << 3,
+  STARTS_STEP = 1 << 4,
+  ENDS_ROUND = 1 << 5,
+  FIRST_ROUND =
+      1 << 6,  // the queries' backward pass goes round its halo twice, in one visit if it can
+  LAST_ROUND = 1 << 7,
+  SECOND_BUFFER = 1 << 8,
+  HAS_OWNERS = 1 << 9,
+  LONGER = 1 << 10,     // << axis: the residue is one of the longer ones
+  NEW_MASKS = 1 << 13,  // << axis: the patch and tile differ there from the visit before
+  FIRST_ELEMENT_SHIFT = 16,
+};
+
+// The tensors that a pass touches at its tile, or at the first token that it fetches or visits.
+enum Row { OWNER = 0, OUT = 2, WEIGHTS = 4, D_LSE = 3, LSE = 4, DELTA = 5, HALO = 6, ROWS = 8 };
+
+// Offsets from an owner to a halo token for which the bias is in shared memory.
+struct alignas(16) Table {
+  int first[3];
+  int head;
+};
+
+// The patch is what the chunk holds of the tile's halo. Extents are packed in 10-bit fields.
+struct alignas(16) Visit {
+  char *rows[ROWS];
+  Table table;
+  uint32_t flags;
+  int distance;  // in the ring, from the chunk before
+  uint32_t fetch_extents, patch_extents, tile_extents;
+  int fetch_offset, patch_offset;  // in the ring, from the chunk
+  int patch_first[3], tile_first[3];
+  int bias_cell;        // from the tile's first owner to the patch's first token
+  uint32_t inverse[2];  // 2 ** 20 over the tokens in a plane and in a line of the patch, rounded up
+};
+static_assert(sizeof(Visit) == NA_VISIT_BYTES);
+
+// Reads from the visit at offset `visit` of shared memory.
+#define VISIT(visit, member) \
+  load_shared<decltype(Visit::member)>((visit) + (int)offsetof(Visit, member))
+#define VISIT_ITEM(visit, member, index)     \
+  load_shared<decltype(+Visit{}.member[0])>( \
+      (visit) + (int)(offsetof(Visit, member) + (index) * sizeof(Visit::member[0])))
+
+NA_DEVICE uint32_t pack_extents(const na_box &box) {
+  return na_is_empty(&box)
+             ? 0
+             : na_extent(&box, 0) << 20 | na_extent(&box, 1) << 10 | na_extent(&box, 2);
+}
+
+NA_DEVICE int extent_of(uint32_t extents, int axis) { return extents >> (20 - 10 * axis) & 1023; }
+
+NA_DEVICE int dot(const int left[3], const int right[3]) {
+  return left[0] * right[0] + left[1] * right[1] + left[2] * right[2];
+}
+
+// Takes the lowest digit off a mixed-radix number.
+NA_DEVICE int take_digit(uint64_t &number, uint64_t radix) {
+  if (radix == 1) return 0;
+  const uint64_t rest = number / radix;
+  const int digit = (int)(number - rest * radix);
+  number = rest;
+  return digit;
+}
+
+// Where a visit lies. Boxes are empty past the end of a short residue.
+struct Location {
+  uint32_t flags;
+  na_frame frame;
+  int first_element;  // of the slice of the output
+  int sweep;
+  int chunk_index[3];
+  na_box block, tile;
+};
+
+NA_DEVICE void locate_step(const na_cuda_plan &plan, uint64_t step, Location &at) {
+  const na_pass &pass = plan.pass;
+  at.flags |= step & (plan.shared.owner_buffers - 1) ? SECOND_BUFFER : 0;
+  const int step_in_strip = take_digit(step, plan.steps);
+  uint64_t strip = block_index();
+  at.frame.head = take_digit(strip, pass.heads);
+  strip += step * plan.parts;
+  at.flags |= strip < (uint64_t)plan.strips ? EXISTS : 0;
+  // Strips that share cache lines are neighbours, and so run at the same time.
+  at.first_element = take_digit(strip, plan.slices) * plan.width;
+  NA_UNROLL
+  for (int a = 2; a >= 0; a--) at.frame.residue[a] = take_digit(strip, pass.residues[a]);
+  int index[3];
+  NA_UNROLL
+  for (int a = 2; a >= 0; a--) {
+    index[a] = take_digit(strip, plan.strip_count[a]);
+    if (plan.is_major[a]) index[a] = index[a] * plan.steps + step_in_strip;
+  }
+  at.frame.batch = (int)strip;
+  at.block = na_block_at(&pass, &plan.tiling, &at.frame, index);
+  NA_EACH_AXIS (a) {
+    at.tile.first[a] = at.block.first[a] + plan.warp_position[warp_index()][a];
+    at.tile.end[a] = na_min(at.tile.first[a] + plan.tiling.tile[a], at.block.end[a]);
+    at.flags |= at.frame.residue[a] < pass.longer[a] ? LONGER << a : 0;
+  }
+  at.flags |= at.first_element << FIRST_ELEMENT_SHIFT | (na_is_empty(&at.tile) ? 0 : HAS_OWNERS);
+}
+
+// Visit `index` of this block.
+NA_DEVICE Location locate(const na_cuda_plan &plan, int kind, uint64_t index) {
+  Location at;
+  const uint64_t round = plan.round_visits == 1 ? index : index / plan.round_visits;
+  uint64_t chunk = index - round * plan.round_visits;
+  const bool two_rounds = kind == NA_ATTEND_DQ && plan.round_visits > 1;
+  at.flags = !two_rounds ? FIRST_ROUND | LAST_ROUND : round & 1 ? LAST_ROUND : FIRST_ROUND;
+  at.flags |= chunk == 0 && at.flags & FIRST_ROUND ? STARTS_STEP : 0;
+  at.flags |= chunk + 1 == (uint64_t)plan.round_visits ? ENDS_ROUND : 0;
+  const uint64_t window_chunks = na_product(plan.chunks[0]);
+  const bool dense = na_keys_own(kind) ? plan.pass.additional_own : chunk >= window_chunks;
+  at.flags |= dense ? DENSE : 0;
+  if (!na_keys_own(kind) && dense) chunk -= window_chunks;
+  NA_UNROLL
+  for (int a = 2; a >= 0; a--) at.chunk_index[a] = take_digit(chunk, plan.chunks[dense][a]);
+  at.sweep = na_keys_own(kind) ? (int)chunk : dense;
+  locate_step(plan, round >> two_rounds, at);
+  return at;
+}
+
+// Every step cuts its halo into the same number of even chunks, which may be empty.
+template <typename K>
+NA_DEVICE na_box chunk_at(const na_cuda_plan &plan, const Location &at) {
+  if (na_is_empty(&at.block)) return {};
+  const bool dense = at.flags & DENSE;
+  na_box chunk = na_halo_of(&plan.pass, K::KEYS_OWN, dense, &at.frame, &at.block);
+  NA_EACH_AXIS (a) {
+    const uint32_t count = plan.chunks[dense][a];
+    if (count == 1) continue;
+    const int length = (int)((na_extent(&chunk, a) + count - 1) / count);
+    chunk.first[a] = na_min(chunk.first[a] + at.chunk_index[a] * length, chunk.end[a]);
+    chunk.end[a] = na_min(chunk.first[a] + length, chunk.end[a]);
+  }
+  return chunk;
+}
+
+template <typename T>
+NA_DEVICE T of_previous(T value) {
+  return shuffle(value, (lane_index() + 31) & 31);
+}
+
+template <typename T>
+NA_DEVICE bool has_changed(T value) {
+  return of_previous(value) != value;
+}
+
+// Puts the chunk after the one before in the ring, or on top of it where they share planes. Returns
+// the rest, which has to be fetched.
+template <typename K>
+NA_DEVICE na_box place_chunk(const na_cuda_plan &plan, const Location &at, const na_box &chunk,
+                             Visit &visit) {
+  const int *pitch = plan.shared.pitch[!!(at.flags & DENSE)];
+  bool overlaps = !has_changed(at.first_element);
+  overlaps &=
+      !has_changed(at.frame.batch) & !has_changed(at.sweep) & !K::WIDE & !(at.flags & DENSE);
+  na_box fresh = chunk;
+  int bytes = K::RING_ROW, dropped = 0, kept = 0;
+  NA_EACH_AXIS (a) {
+    const int first = of_previous(chunk.first[a]), end = of_previous(chunk.end[a]);
+    overlaps &= !has_changed(at.frame.residue[a]);
+    overlaps &= plan.is_major[a] ? first <= chunk.first[a] && chunk.first[a] < end
+                                 : first == chunk.first[a] && end == chunk.end[a];
+    fresh.first[a] += plan.is_major[a] * (end - chunk.first[a]);
+    dropped += (chunk.first[a] - first) * (uint32_t)pitch[a];
+    kept += (fresh.first[a] - chunk.first[a]) * (uint32_t)pitch[a];
+    bytes += na_max(na_extent(&chunk, a) - 1, 0) * pitch[a];
+  }
+  const int bytes_before = of_previous(bytes);
+  visit.distance = overlaps ? dropped : bytes_before;
+  visit.fetch_offset = overlaps ? kept : 0;
+  const bool has_buffer = !(at.flags & STARTS_STEP) || plan.shared.owner_buffers == 2;
+  visit.flags |=
+      !K::WIDE && has_buffer && visit.distance + bytes <= plan.shared.ring_bytes ? FITS : 0;
+  return overlaps ? fresh : chunk;
+}
+
+NA_DEVICE void place_table(const na_cuda_plan &plan, const Location &at, const na_box &chunk,
+                           int head, Visit &visit) {
+  visit.table.head = head;
+  bool moves = has_changed(head);
+  NA_EACH_AXIS (a) {
+    const int furthest = na_min(plan.pass.window[a].size, na_longest_count(&plan.pass, a)) - 1;
+    const int first = na_clamp(chunk.first[a] - (at.block.end[a] - 1), -furthest,
+                               furthest + 1 - plan.shared.table[a]);
+    moves |= has_changed(visit.table.first[a] = first);
+  }
+  visit.flags |= moves ? MOVES_TABLE : 0;
+}
+
+template <typename K>
+NA_DEVICE void place_patch(const na_cuda_plan &plan, const Location &at, const na_box &chunk,
+                           Visit &visit) {
+  const bool dense = at.flags & DENSE;
+  na_box patch = chunk;
+  if (at.flags & HAS_OWNERS) {
+    const na_box halo = na_halo_of(&plan.pass, K::KEYS_OWN, dense, &at.frame, &at.tile);
+    patch = na_intersect(&halo, &chunk);
+    visit.patch_extents = pack_extents(patch);
+    visit.tile_extents = pack_extents(at.tile);
+  }
+  const bool all_new =
+      (of_previous(visit.patch_extents) == 0) | has_changed((int)dense) | (lane_index() == 0);
+  int in_chunk[3], in_table[3];
+  NA_EACH_AXIS (a) {
+    const bool is_new =
+        all_new | has_changed(visit.patch_first[a] = patch.first[a]) | has_changed(patch.end[a]) |
+        has_changed(visit.tile_first[a] = at.tile.first[a]) | has_changed(at.flags & LONGER << a);
+    visit.flags |= is_new ? NEW_MASKS << a : 0;
+    in_chunk[a] = patch.first[a] - chunk.first[a];
+    in_table[a] = patch.first[a] - at.tile.first[a] - visit.table.first[a];
+  }
+  if (!visit.patch_extents) return;
+  visit.patch_offset = dot(in_chunk, plan.shared.pitch[dense]);
+  if (plan.pass.bias_entries && !dense) visit.bias_cell = dot(in_table, plan.shared.table_pitch);
+  visit.inverse[0] = ((1u << 20) - 1) / (na_extent(&patch, 1) * na_extent(&patch, 2)) + 1;
+  visit.inverse[1] = ((1u << 20) - 1) / na_extent(&patch, 2) + 1;
+}
+
+template <typename K>
+NA_DEVICE void find_rows(const na_cuda_plan &plan, const Location &at, const na_sweep &sweep,
+                         const na_box &fresh, Visit &visit) {
+  const na_pass &pass = plan.pass;
+  const auto row = [&](const na_view &view, int head, const int position[3]) {
+    return na_address(&view, &at.frame, head, position);
+  };
+  const auto tile_row = [&](const na_view &view) {
+    return row(view, at.frame.head, at.tile.first);
+  };
+  EACH (i, K::HALO_OPERANDS)
+    visit.rows[HALO + i] =
+        row(pass.halo[na_halo_index(K::KEYS_OWN, sweep.dense) + i], sweep.head, fresh.first);
+  EACH (i, K::OWNER_OPERANDS) visit.rows[OWNER + i] = tile_row(pass.owner[i]);
+  if (K::KIND != NA_DOTS && K::KIND != NA_ATTEND) visit.rows[OUT] = tile_row(pass.out[0]);
+  if (K::KIND == NA_ATTEND || K::KIND == NA_ATTEND_DKV) visit.rows[OUT + 1] = tile_row(pass.out[1]);
+  if (K::KIND == NA_DOTS || K::KIND == NA_MIX) visit.rows[WEIGHTS] = tile_row(pass.weights);
+  if (K::KIND == NA_MIX_KEYS)
+    visit.rows[WEIGHTS] = row(pass.weights, sweep.query_head, visit.patch_first);
+  if (K::KIND == NA_ATTEND || K::KIND == NA_ATTEND_DQ) visit.rows[LSE] = tile_row(pass.lse);
+  if (K::KIND == NA_ATTEND_DQ) {
+    visit.rows[D_LSE] = tile_row(pass.d_lse);
+    visit.rows[DELTA] = tile_row(pass.delta);
+  }
+  if (K::KIND == NA_ATTEND_DKV) {
+    visit.rows[LSE] = row(pass.lse, sweep.query_head, fresh.first);
+    visit.rows[DELTA] = row(pass.delta, sweep.query_head, fresh.first);
+  }
+}
+
+// Fills the warp's queue from visit `first`. Only later ones know how they follow the one before,
+// and visit -1, which comes before all, does not exist.
+template <typename K>
+NA_DEVICE_OUTLINE void queue_visits(const na_cuda_plan &plan, int queue, int64_t first) {
+  const int64_t index = first + lane_index();
+  const Location at = locate(plan, K::KIND, na_max64(index, 0));
+  const na_sweep sweep = na_sweep_at(&plan.pass, K::KEYS_OWN, at.frame.head, at.sweep);
+  const na_box chunk = index >= 0 && at.flags & EXISTS ? chunk_at<K>(plan, at) : na_box{};
+  Visit visit = {};
+  visit.flags = index >= 0 ? at.flags : 0;
+  const na_box fresh = place_chunk<K>(plan, at, chunk, visit);
+  visit.fetch_extents = pack_extents(fresh);
+  if (plan.pass.bias_entries)
+    place_table(plan, at, chunk, index >= 0 ? sweep.query_head : -1, visit);
+  place_patch<K>(plan, at, chunk, visit);
+  if (at.flags & EXISTS && !na_is_empty(&at.block)) find_rows<K>(plan, at, sweep, fresh, visit);
+  Bytes<16> words[NA_VISIT_BYTES / 16];
+  memcpy(words, &visit, sizeof visit);
+  sync_warp();
+  if (lane_index() < K::QUEUE) {
+    EACH (i, NA_VISIT_BYTES / 16)
+      store_shared(queue + lane_index() * NA_VISIT_BYTES + 16 * i, words[i]);
+  }
+  sync_warp();
+}
