@@ -31,13 +31,14 @@ NA_DEVICE char *partial_bias_sum(const na_cuda_plan &plan, int entry) {
 
 // Where `warp` keeps the copies of a cell's sum.
 NA_DEVICE int sum_address(const na_shared_layout &shared, int warp, int cell) {
-  return shared.bias_sums + (warp * shared.table_cells + cell) * shared.sum_copies * REAL;
+  return shared_start() + shared.bias_sums +
+         (warp * shared.table_cells + cell) * shared.sum_copies * REAL;
 }
 
 NA_DEVICE void clear_bias_sums(const na_cuda_plan &plan) {
   const int end = sum_address(plan.shared, plan.warps, 0);
   NA_ROLLED
-  for (int at = plan.shared.bias_sums + thread_index() * REAL; at < end;
+  for (int at = sum_address(plan.shared, 0, 0) + thread_index() * REAL; at < end;
        at += thread_count() * REAL)
     store_shared(at, (real)0);
   NA_ROLLED
@@ -76,7 +77,8 @@ NA_DEVICE_OUTLINE void move_table(const na_cuda_plan &plan, int visit, int next_
   const Table table = VISIT(next_visit, table);
   for_each_cell<K>(plan, table, [&](int cell, const int index[3]) {
     const char *entry = pass.bias.data + table.head * pass.bias.head + na_offset(&pass.bias, index);
-    store_shared(plan.shared.bias + cell * REAL, load_element(pass.bias_dtype, entry));
+    store_shared(shared_start() + plan.shared.bias + cell * REAL,
+                 load_element(pass.bias_dtype, entry));
   });
 }
 
@@ -87,18 +89,19 @@ NA_DEVICE void finish_logits(const Place &at, const Patch &patch, const Piece<N>
   const na_shared_layout &shared = at.plan.shared;
   const real scale = (real)at.plan.pass.scale;
   if (at.plan.pass.bias_entries && !is_dense(at)) {
-    const int own_column = shared.bias + dot(piece.position, shared.table_pitch) * REAL;
-    for_each_pair(piece, own_column, [&](int n, int i, bool inside, int column) {
-      real bias = 0;
-      if (inside) bias = load_shared<real>(column + patch.bias_rows[i / 2] * REAL);
-      logits[n][i] = inside ? real_fma(logits[n][i], scale, bias) : -INFINITY;
+    const int own_column =
+        shared_start() + shared.bias + dot(piece.position, shared.table_pitch) * REAL;
+    for_each_pair(at, piece, own_column, [&](int n, int i, bool inside, int column) {
+      const real logit =
+          real_fma(logits[n][i], scale, load_shared<real>(column + patch.bias_rows[i / 2]));
+      logits[n][i] = inside ? logit : -INFINITY;
     });
     return;
   }
   EACH (n, N)
     EACH (i, 4) logits[n][i] *= scale;
   if (!warp_any(piece.mask != 0xffff)) return;
-  for_each_pair(piece, Nothing{}, [&](int n, int i, bool inside, Nothing) {
+  for_each_pair(at, piece, 0, [&](int n, int i, bool inside, int) {
     if (!inside) logits[n][i] = -INFINITY;
   });
 }
@@ -112,12 +115,13 @@ NA_DEVICE void add_bias_sums(const Place &at, const Patch &patch, const Piece<N>
   const na_shared_layout &shared = at.plan.shared;
   if (!at.plan.pass.sums_bias || is_dense(at) || first_element(at)) return;
   const int copies = shared.sum_copies, group = lane_index() & 3;
-  const int own_column = sum_address(shared, warp_index(), dot(piece.position, shared.table_pitch));
+  const int own_column =
+      sum_address(shared, at.warp.index, dot(piece.position, shared.table_pitch));
   int rows[2];
-  EACH (half, 2) rows[half] = (patch.bias_rows[half] * copies + (group & (copies - 1))) * REAL;
+  EACH (half, 2) rows[half] = patch.bias_rows[half] * copies + (group & (copies - 1)) * REAL;
   NA_ROLLED
   for (int turn = 0; turn < 4; turn += copies) {
-    for_each_pair(piece, own_column, [&](int n, int i, bool inside, int column) {
+    for_each_pair(at, piece, own_column, [&](int n, int i, bool inside, int column) {
       const int cell = column + rows[i / 2];
       if (inside && (group & -copies) == turn)
         store_shared(cell, load_shared<real>(cell) + gradients[n][i]);

@@ -55,7 +55,8 @@ NA_DEVICE void for_each_fetched(const Place &at, const na_view &view, const char
   const bool by_lines = 2 * depth * height > plan.warps;
   const int step = by_lines ? LANES : LANES * plan.warps;
   const int ring_first = at.ring_first + VISIT(at.visit, fetch_offset);
-  int position[3] = {0, by_lines ? warp_index() : 0, by_lines ? lane : warp_index() * LANES + lane};
+  int position[3] = {0, by_lines ? at.warp.index : 0,
+                     by_lines ? lane : at.warp.index * LANES + lane};
   NA_ROLLED
   for (; position[0] < depth; position[0]++, position[1] -= height) {
     NA_ROLLED
@@ -65,7 +66,7 @@ NA_DEVICE void for_each_fetched(const Place &at, const na_view &view, const char
       const int end = target + (length - position[2]) * K::RING_ROW;
       NA_ROLLED
       for (; target < end; target += step * K::RING_ROW, source += step * view.axis[2])
-        use(wrap(plan, target), source);
+        use(shared_start() + wrap(plan, target), source);
     }
   }
 }

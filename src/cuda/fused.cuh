@@ -164,12 +164,12 @@ NA_DEVICE void visit_piece(State<K, NA_ATTEND_DKV> &state, const Place &at, cons
   real products[2][N][4], (&weights)[N][4] = products[0], (&d_logits)[N][4] = products[1];
   dot_operands<K>(state.operands, at, piece, products);
   finish_logits(at, patch, piece, weights);
-  const Run<real, 2> own = load_shared<Run<real, 2>>(piece.row + 2 * K::OPERAND_BYTES);
-  const real own_lse = own.values[0] == -INFINITY ? 0 : own.values[0];
+  Run<real, 2> own = load_shared<Run<real, 2>>(piece.row + 2 * K::OPERAND_BYTES), queries[N][2];
+  if (own.values[0] == -INFINITY) own.values[0] = 0;
+  exchange(at, own, queries);
   EACH (n, N)
     EACH (j, 2) {
-      const real lse = shuffle(own_lse, column_lane(n, j)),
-                 delta = shuffle(own.values[1], column_lane(n, j));
+      const real lse = queries[n][j].values[0], delta = queries[n][j].values[1];
       EACH (half, 2) {
         const int i = 2 * half + j;
         weights[n][i] = real_exp(weights[n][i] - lse);

@@ -7,7 +7,7 @@
   NA_KERNEL(name, Parameter, argument, 32 * (warps), 1)
 
 #define PASS_KERNEL(stem, kind, width, wide)                                                    \
-  KERNEL(NAME(stem, DTYPE_NAME), na_cuda_plan, plan, NA_RESIDENT_WARPS(kind, width, ELEMENT)) { \
+  KERNEL(NAME(stem, DTYPE_NAME), na_cuda_plan, plan, na_resident_warps(kind, width, ELEMENT)) { \
     walk<Kernel<kind, width, wide>>(plan);                                                      \
   }
 
@@ -26,10 +26,10 @@ KERNELS(16)
 KERNELS(32)
 KERNELS(64)
 #if NA_DTYPE == 3
-static_assert(NA_MOST_WIDTH(NA_DTYPE) == 64);
+static_assert(na_most_width(ELEMENT) == 64);
 DOT_KERNELS(wide64, 64, true)
 #else
-static_assert(NA_MOST_WIDTH(NA_DTYPE) == 128);
+static_assert(na_most_width(ELEMENT) == 128);
 KERNELS(128)
 DOT_KERNELS(wide128, 128, true)
 #endif
@@ -44,11 +44,11 @@ KERNEL(NAME(reduce, DTYPE_NAME), na_reduction, reduction, NA_REDUCE_WARPS) {
          part += NA_REDUCE_WARPS) {
       sum += load_global<real>(reduction.sums + (part * reduction.count + index) * REAL);
     }
-    store_shared(thread_index() * REAL, sum);
+    store_shared(shared_start() + thread_index() * REAL, sum);
     sync_block();
     if (warp_index() == 0 && index < reduction.count) {
       for (int warp = 1; warp < NA_REDUCE_WARPS; warp++)
-        sum += load_shared<real>((32 * warp + lane_index()) * REAL);
+        sum += load_shared<real>(shared_start() + (32 * warp + lane_index()) * REAL);
       store_element(reduction.dtype, na_reduction_target(&reduction, index), sum);
     }
     sync_block();

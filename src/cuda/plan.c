@@ -20,13 +20,13 @@ static int real_of(const na_cuda_plan *plan) {
 }
 
 static int ring_row_of(const na_cuda_plan *plan) {
-  return NA_ROW_BYTES(na_halo_operands(plan->pass.kind), plan->width, element_of(plan));
+  return na_row_bytes(na_halo_operands(plan->pass.kind), plan->width, element_of(plan));
 }
 
 static void choose_width(na_cuda_plan *plan) {
   const na_pass *pass = &plan->pass;
   const int longest = na_max(pass->dim[0], pass->dim[1]);
-  for (plan->width = 16; plan->width < na_min(longest, NA_MOST_WIDTH(pass->dtype));)
+  for (plan->width = 16; plan->width < na_min(longest, na_most_width(element_of(plan)));)
     plan->width *= 2;
   const int dotted[] = {0, pass->dim[0], longest};
   plan->wide = dotted[na_owner_operands(pass->kind)] > plan->width;
@@ -94,11 +94,31 @@ static void lay_out_tables(na_cuda_plan *plan) {
   shared->table_pitch[0] = shared->table[1] * shared->table_pitch[1];
   shared->table_cells = shared->table[0] * shared->table_pitch[0];
   const int bytes = shared->table_cells * real_of(plan);
-  shared->bias = take(shared, pass->kind == NA_MIX ? 0 : bytes);
+  // Pairs outside the windows read the bias too, up to a tile beyond the table, and drop it.
+  int margin = 0;
+  NA_EACH_AXIS (a) margin += (plan->tiling.tile[a] - 1) * shared->table_pitch[a] * real_of(plan);
+  shared->bias = take(shared, pass->kind == NA_MIX ? 0 : bytes + 2 * margin) + margin;
   shared->sum_copies = 4 * bytes <= MOST_SUM_TABLE_BYTES   ? 4
                        : 2 * bytes <= MOST_SUM_TABLE_BYTES ? 2
                                                            : 1;
   shared->bias_sums = take(shared, pass->sums_bias ? plan->warps * shared->sum_copies * bytes : 0);
+}
+
+static void lay_out_warp(na_cuda_plan *plan, int owner_buffers) {
+  na_shared_layout *shared = &plan->shared;
+  const int kind = plan->pass.kind, element = element_of(plan), operands = na_owner_operands(kind);
+  const int slot_bytes =
+      plan->run_owners ? (NA_TILE_OWNERS >> plan->run_shift) * plan->run_pitch : 0;
+  shared->size =
+      na_exchange_bytes(kind, element) + na_queued_visits(plan->width, element) * NA_VISIT_BYTES;
+  shared->owner_bytes =
+      operands ? NA_TILE_OWNERS * na_row_bytes(operands, plan->width, element) : slot_bytes;
+  shared->owner_buffers = owner_buffers;
+  shared->owners = take(shared, owner_buffers * shared->owner_bytes);
+  shared->slots = take(shared, kind == NA_DOTS ? slot_bytes : 0);
+  NA_EACH_AXIS (a)
+    shared->masks[a] = take(shared, 2 * na_max(plan->tiling.chunk[0][a], plan->tiling.chunk[1][a]));
+  shared->warp_bytes = shared->size;
 }
 
 // What a plan is made from. Halos are by axis, then by tiles in the block.
@@ -113,7 +133,7 @@ typedef struct search {
 // chunk if that is negative.
 static void lay_out(na_cuda_plan *plan, const search *s, int ahead) {
   na_shared_layout *shared = &plan->shared;
-  const int row = ring_row_of(plan), kind = plan->pass.kind;
+  const int row = ring_row_of(plan);
   int ring = 0;
   for (int dense = 0; dense < 2; dense++) {
     // Lines are padded so that a tile's halo runs on through the banks as if it were contiguous.
@@ -127,24 +147,9 @@ static void lay_out(na_cuda_plan *plan, const search *s, int ahead) {
     ring = na_max(ring, ahead < 0 ? 2 * bytes : bytes + (dense ? 0 : ahead * pitch[plan->major]));
   }
   shared->ring_bytes = (ring + 127) & -128;
+  lay_out_warp(plan, ahead > 0 ? 2 : 1);
   shared->size = shared->ring_bytes + row;
-  const int slot_bytes = plan->run_owners ? NA_TILE_OWNERS / plan->run_owners * plan->run_pitch : 0;
-  const int operands = na_owner_operands(kind);
-  shared->owner_bytes = operands
-                            ? NA_TILE_OWNERS * NA_ROW_BYTES(operands, plan->width, element_of(plan))
-                            : slot_bytes;
-  shared->owner_buffers = ahead > 0 ? 2 : 1;
-  shared->owners = take(shared, plan->warps * shared->owner_buffers * shared->owner_bytes);
-  shared->slot_bytes = kind == NA_DOTS ? slot_bytes : 0;
-  shared->slots = take(shared, plan->warps * shared->slot_bytes);
-  shared->queues =
-      take(shared, plan->warps * NA_QUEUED_VISITS(plan->width, element_of(plan)) * NA_VISIT_BYTES);
-  shared->mask_bytes = 0;
-  NA_EACH_AXIS (a) {
-    shared->masks[a] = shared->size + shared->mask_bytes;
-    shared->mask_bytes += 2 * na_max(plan->tiling.chunk[0][a], plan->tiling.chunk[1][a]);
-  }
-  take(shared, plan->warps * shared->mask_bytes);
+  shared->warps = take(shared, plan->warps * shared->warp_bytes);
   lay_out_tables(plan);
 }
 
@@ -201,7 +206,7 @@ static double cost_of(const na_cuda_plan *plan, const search *s, staging mode) {
       warps * ((double)na_product(s->tile_halo) + 32) * (12 + plan->width / 4.0) * visits;
   const int blocks =
       na_min(s->gpu->shared_per_sm / (plan->shared.size + RESERVED_SHARED),
-             NA_RESIDENT_WARPS(pass->kind, plan->width, element_of(plan)) / plan->warps);
+             na_resident_warps(pass->kind, plan->width, element_of(plan)) / plan->warps);
   const double occupancy = fmin(1, (double)na_max(blocks, 1) * plan->warps / s->wanted_warps);
   // Without fetching ahead, only other blocks hide the wait, and a one-step strip has none to do.
   const double waiting =
@@ -214,7 +219,7 @@ static void choose_block(na_cuda_plan *plan, const na_gpu *gpu) {
   const int most = plan->wide ? 1 : NA_MOST_WARPS;
   search s = {.gpu = gpu};
   s.wanted_warps = na_min(pass->kind > NA_ATTEND ? 8 : 12,
-                          NA_RESIDENT_WARPS(pass->kind, plan->width, element_of(plan)));
+                          na_resident_warps(pass->kind, plan->width, element_of(plan)));
   NA_EACH_AXIS (a) {
     const int tile = plan->tiling.tile[a];
     s.tiles[a] = (na_longest_count(pass, a) + tile - 1) / tile;
@@ -242,13 +247,6 @@ static void choose_block(na_cuda_plan *plan, const na_gpu *gpu) {
   for (int warp = 0; warp < plan->warps; warp++) {
     const int index[3] = {warp / (best[1] * best[2]), warp / best[2] % best[1], warp % best[2]};
     NA_EACH_AXIS (a) plan->warp_position[warp][a] = index[a] * plan->tiling.tile[a];
-  }
-  for (int owner = 0; owner < NA_TILE_OWNERS; owner++) {
-    int *cell = &plan->shared.owner_cells[owner];
-    *cell = 0;
-    NA_EACH_AXIS (a)
-      *cell +=
-          (owner >> plan->tile_shift[a] & (plan->tiling.tile[a] - 1)) * plan->shared.table_pitch[a];
   }
   NA_EACH_AXIS (a) {
     plan->chunks[0][a] = (int)na_ceil_div(s.halo[a][best[a]], plan->tiling.chunk[0][a]);
@@ -278,7 +276,7 @@ static void choose_strips(na_cuda_plan *plan) {
   plan->strips = whole * plan->strip_count[plan->major];
   // Short strips share a block, and with it one queue of visits and one bias table.
   const int64_t queued =
-      (NA_QUEUED_VISITS(plan->width, element_of(plan)) - 2) / (plan->steps * plan->round_visits);
+      (na_queued_visits(plan->width, element_of(plan)) - 2) / (plan->steps * plan->round_visits);
   const int64_t in_turn = na_max64(na_min64(queued, plan->strips * pass->heads / WANTED_BLOCKS), 1);
   const int64_t most_blocks =
       pass->sums_bias

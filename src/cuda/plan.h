@@ -16,31 +16,39 @@ enum {
 };
 
 // A kernel holds `width` elements of each operand's rows: 16, 32, ... up to this.
-#define NA_MOST_WIDTH(dtype) ((dtype) == NEARATTN_FLOAT64 ? 64 : 128)
+NA_CONSTANT int na_most_width(int element) { return element == 8 ? 64 : 128; }
 
 // Rows in shared memory take an odd number of 16-byte words, so that eight in a row hit all banks.
-#define NA_ROW_BYTES(operands, width, element) ((operands) * (width) * (element) + 16)
+NA_CONSTANT int na_row_bytes(int operands, int width, int element) {
+  return operands * width * element + 16;
+}
+
+// A warp's lanes exchange two values each, of 8 bytes if they are addresses or fp64.
+NA_CONSTANT int na_exchange_bytes(int kind, int element) {
+  return kind == NA_MIX_KEYS || element == 8 ? 512 : 256;
+}
 
 // Visits that a warp works out at once. Long rows leave less room, and have less need.
-#define NA_QUEUED_VISITS(width, element) ((width) * (element) <= 64 ? 16 : 8)
+NA_CONSTANT int na_queued_visits(int width, int element) { return width * element <= 64 ? 16 : 8; }
 
 // The warps per SM that a kernel's registers are budgeted for.
-#define NA_RESIDENT_WARPS(kind, width, element)                     \
-  (((kind) > NA_ATTEND ? 2 : 1) * (width) * (element) <= 64    ? 16 \
-   : ((kind) > NA_ATTEND ? 2 : 1) * (width) * (element) <= 128 ? 12 \
-                                                               : 8)
+NA_CONSTANT int na_resident_warps(int kind, int width, int element) {
+  const int bytes = (kind > NA_ATTEND ? 2 : 1) * (width < 32 ? 32 : width) * element;
+  return bytes <= 64 ? 16 : bytes <= 128 ? 12 : 8;
+}
 
 // Byte offsets in a block's shared memory.
 typedef struct na_shared_layout {
-  int ring_bytes;                          // the ring is at 0; its last row may hang over the end
-  int pitch[2][3];                         // of a chunk in the ring, for [window, dense] sweeps
-  int owners, owner_bytes, owner_buffers;  // [warps, buffers]: operand rows, or rows of slots
-  int slots, slot_bytes;                   // [warps]: the rows of slots that NA_DOTS writes
-  int queues;                              // [warps, visits]
-  int masks[3], mask_bytes;  // [warps]: 16 bits for each position of a chunk on each axis
+  int ring_bytes;   // the ring is at 0; its last row may hang over the end
+  int pitch[2][3];  // of a chunk in the ring, for [window, dense] sweeps
+  // Each warp has room to exchange a word per lane, its queue of visits, and from its own start:
+  int warps, warp_bytes;
+  int owners, owner_bytes, owner_buffers;  // its tile's operand rows, or rows of slots
+  int slots;                               // the rows of slots that NA_DOTS writes
+  int masks[3];                            // 16 bits for each position of a chunk on each axis
   // Tables of reals by offset from an owner to a halo token.
   int table[3], table_pitch[3], table_cells;
-  int owner_cells[NA_TILE_OWNERS];
+
   int bias;
   int bias_sums, sum_copies;  // [warps, cells, copies]
   int size;

@@ -43,48 +43,37 @@ NA_DEVICE void set_owners(Owners<WIDTH, KEPT> &owners, int first_row, int row_by
     load_matrices<false>(owners.fragments[k], owners.address + 32 * k);
 }
 
-// Elements 16 * k + 8 * h + (0..7) of tokens 8 * n + (0..7) are matrix h * N + n.
-template <int N>
-struct HaloFragments {
-  uint32_t words[N / 2][4];
-};
-
-template <int N, bool TRANSPOSE>
-NA_DEVICE HaloFragments<N> load_halo_fragments(int row, int k) {
-  HaloFragments<N> halo;
-  EACH (i, N / 2)
-    load_matrices<TRANSPOSE>(halo.words[i], row + 32 * k + (N == 4 ? 16 * i : lane_index() & 16));
-  return halo;
-}
-
-template <int N>
-NA_DEVICE uint32_t matrix(const HaloFragments<N> &halo, int h, int n) {
-  return halo.words[(h * N + n) / 4][(h * N + n) % 4];
-}
-
-// sums += owners . halo
+// sums += owners . halo. Each load takes 16 elements of 16 tokens, in the order that mma wants.
 template <int WIDTH, bool KEPT, int N>
 NA_DEVICE void dots(real (&sums)[N][4], Owners<WIDTH, KEPT> &owners, int row) {
+  int rows[N / 2];
+  EACH (m, N / 2)
+    rows[m] =
+        shuffle(row, 16 * m + lane_index() % 8 + lane_index() / 16 * 8) + 2 * (lane_index() & 8);
   EACH (k, WIDTH / 16) {
     if (!KEPT) load_matrices<false>(owners.fragments[0], owners.address + 32 * k);
-    const HaloFragments<N> halo = load_halo_fragments<N, false>(row, k);
-    EACH (n, N)
-      mma(sums[n], owners.fragments[KEPT ? k : 0], matrix(halo, 0, n), matrix(halo, 1, n));
+    EACH (m, N / 2) {
+      uint32_t halo[4];
+      load_matrices<false>(halo, rows[m] + 32 * k);
+      EACH (h, 2)
+        mma(sums[2 * m + h], owners.fragments[KEPT ? k : 0], halo[2 * h], halo[2 * h + 1]);
+    }
   }
 }
 
-// sums += weights x halo
+// sums += weights x halo. Each load takes 8 elements of 32 tokens, or 16 of 16.
 template <int COLUMNS, int N>
 NA_DEVICE void mix(real (&sums)[COLUMNS][4], const real (&weights)[N][4], int row) {
   uint32_t packed[N / 2][4];
   EACH (n, N)
     EACH (half, 2)
       packed[n / 2][n % 2 * 2 + half] = pack(weights[n][2 * half], weights[n][2 * half + 1]);
-  EACH (k, COLUMNS / 2) {
-    const HaloFragments<N> halo = load_halo_fragments<N, true>(row, k);
-    EACH (m, N / 2)
-      EACH (h, 2)
-        mma(sums[2 * k + h], packed[m], matrix(halo, h, 2 * m), matrix(halo, h, 2 * m + 1));
+  if (N == 2) row += lane_index() & 16;
+  EACH (k, COLUMNS * N / 4) {
+    uint32_t halo[4];
+    load_matrices<true>(halo, row + 64 / N * k);
+    EACH (h, 2)
+      mma(sums[N == 4 ? k : 2 * k + h], packed[N == 4 ? h : 0], halo[2 * h], halo[2 * h + 1]);
   }
 }
 

@@ -57,14 +57,17 @@ NA_DEVICE T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(~0u, value, mask);
 }
 
-// Memory, aligned to sizeof(T) <= 16. Shared memory is addressed by byte offsets.
+// Shared memory has 32-bit addresses of its own, and the block's start here.
+NA_DEVICE int shared_start() { return static_cast<int>(__cvta_generic_to_shared(dynamic_shared)); }
+
+// Memory, aligned to sizeof(T) <= 16.
 template <typename T>
-NA_DEVICE T load_shared(int offset) {
-  return *reinterpret_cast<const T *>(dynamic_shared + offset);
+NA_DEVICE T load_shared(int shared) {
+  return *static_cast<const T *>(__cvta_shared_to_generic(static_cast<uint32_t>(shared)));
 }
 template <typename T>
-NA_DEVICE void store_shared(int offset, T value) {
-  *reinterpret_cast<T *>(dynamic_shared + offset) = value;
+NA_DEVICE void store_shared(int shared, T value) {
+  *static_cast<T *>(__cvta_shared_to_generic(static_cast<uint32_t>(shared))) = value;
 }
 template <typename T>
 NA_DEVICE T load_global(const void *address) {
@@ -77,25 +80,19 @@ NA_DEVICE void store_global(void *address, T value) {
   *static_cast<T *>(address) = value;
 }
 
-NA_DEVICE uint32_t shared_address(int offset) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(dynamic_shared)) + offset;
-}
-
 // Starts a copy of BYTES (4, 8 or 16) to shared memory. This thread sees it after wait_copies.
 template <int BYTES>
-NA_DEVICE void copy_async(int offset, const void *address) {
+NA_DEVICE void copy_async(int shared, const void *address) {
 #if __CUDA_ARCH__ >= 800
   if (BYTES == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(offset)),
-                 "l"(address)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(address)
                  : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(offset)),
-                 "l"(address), "n"(BYTES)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared), "l"(address), "n"(BYTES)
                  : "memory");
   }
 #else
-  store_shared(offset, load_global<Bytes<BYTES> >(address));
+  store_shared(shared, load_global<Bytes<BYTES> >(address));
 #endif
 }
 
@@ -156,19 +153,19 @@ NA_DEVICE uint32_t pack_bf16(float first, float second) {
 }
 
 #if __CUDA_ARCH__ >= NA_F16_MMA_SM
-// Loads four matrices of 8 x 8 16-bit values. Lane 8m + r gives the offset of row r of matrix m,
+// Loads four matrices of 8 x 8 16-bit values. Lane 8m + r gives the address of row r of matrix m,
 // and out[m] is (g, 2t..2t+1) of it, or of its transpose.
 template <bool TRANSPOSE>
-NA_DEVICE void load_matrices(uint32_t (&out)[4], int offset) {
+NA_DEVICE void load_matrices(uint32_t (&out)[4], int shared) {
   if (TRANSPOSE) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
-                 : "r"(shared_address(offset))
+                 : "r"(shared)
                  : "memory");
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
-                 : "r"(shared_address(offset))
+                 : "r"(shared)
                  : "memory");
   }
 }

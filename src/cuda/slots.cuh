@@ -89,19 +89,20 @@ NA_DEVICE void find_first_slots(const Place &at, uint32_t (&slots)[2]) {
 
 // Stores the pairs of a piece that are inside the windows to their slots, or loads them.
 template <bool STORE, int N>
-NA_DEVICE void move_slots(const na_cuda_plan &plan, const SlotRows &slots, const Piece<N> &piece,
+NA_DEVICE void move_slots(const Place &at, const SlotRows &slots, const Piece<N> &piece,
                           real (&pairs)[N][4]) {
+  const na_cuda_plan &plan = at.plan;
   uint32_t own_column = 0;
   NA_EACH_AXIS (a) own_column += (uint32_t)piece.position[a] * na_slot_pitch(&plan.pass, a);
   if (plan.run_owners) {
-    for_each_pair(piece, own_column * ELEMENT, [&](int n, int i, bool inside, uint32_t column) {
+    for_each_pair(at, piece, own_column * ELEMENT, [&](int n, int i, bool inside, uint32_t column) {
       const int slot = (int)((uint32_t)slots.rows[i / 2] + slots.first[i / 2] * ELEMENT + column);
       if (STORE && inside) store_shared(slot, narrow(pairs[n][i]));
       if (!STORE) pairs[n][i] = inside ? widen(load_shared<element>(slot)) : 0;
     });
     return;
   }
-  for_each_pair(piece, own_column, [&](int n, int i, bool inside, uint32_t column) {
+  for_each_pair(at, piece, own_column, [&](int n, int i, bool inside, uint32_t column) {
     char *slot = (char *)(slots.rows[i / 2] +
                           (slots.first[i / 2] + column) * (uint64_t)plan.pass.weights.dim);
     if (STORE && inside) store_global(slot, narrow(pairs[n][i]));
@@ -148,7 +149,7 @@ NA_DEVICE void gather_key_slots(const Place &at, const uint64_t (&keys)[2], cons
         is_dense(at) ? 0 : na_window_start(&pass.window[a], token_count(at, a), query);
     own_row -= (uint64_t)start * na_slot_pitch(&pass, a) * pass.weights.dim;
   }
-  for_each_pair(piece, own_row, [&](int n, int i, bool inside, unsigned long long row) {
+  for_each_pair(at, piece, own_row, [&](int n, int i, bool inside, unsigned long long row) {
     weights[n][i] = inside ? widen(load_global<element>((const char *)(row + keys[i / 2]))) : 0;
   });
 }

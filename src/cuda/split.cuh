@@ -10,15 +10,13 @@ struct State<K, NA_DOTS> {
   SlotRows slots;
 };
 
-NA_DEVICE int slot_buffer(const na_cuda_plan &plan) {
-  return plan.shared.slots + warp_index() * plan.shared.slot_bytes;
-}
+NA_DEVICE int slot_buffer(const Place &at) { return at.warp.own + at.plan.shared.slots; }
 
 template <typename K>
 NA_DEVICE void begin_tile(State<K, NA_DOTS> &state, const Place &at) {
   const na_window *window = at.plan.pass.window;
   set_operands<K>(state.queries, at);
-  state.slots = slot_rows_of(at, slot_buffer(at.plan));
+  state.slots = slot_rows_of(at, slot_buffer(at));
   if (window[0].causal || window[1].causal || window[2].causal) fill_empty_slots(at, state.slots);
 }
 
@@ -28,14 +26,14 @@ NA_DEVICE void visit_piece(State<K, NA_DOTS> &state, const Place &at, const Patc
   real logits[1][N][4];
   dot_operands<K>(state.queries, at, piece, logits);
   finish_logits(at, patch, piece, logits[0]);
-  move_slots<true>(at.plan, state.slots, piece, logits[0]);
+  move_slots<true>(at, state.slots, piece, logits[0]);
 }
 
 template <typename K>
 NA_DEVICE bool end_round(State<K, NA_DOTS> &, const Place &at) {
   if (!at.plan.run_owners) return true;
   sync_warp();
-  move_runs<true>(at, slot_buffer(at.plan));
+  move_runs<true>(at, slot_buffer(at));
   return true;
 }
 
@@ -55,7 +53,7 @@ template <typename K, int N>
 NA_DEVICE void visit_piece(State<K, NA_MIX> &state, const Place &at, const Patch &patch,
                            const Piece<N> &piece) {
   real weights[N][4];
-  move_slots<false>(at.plan, state.slots, piece, weights);
+  move_slots<false>(at, state.slots, piece, weights);
   add_bias_sums(at, patch, piece, weights);
   if (at.plan.pass.out[0].data) mix(state.sums, weights, piece.row);
 }

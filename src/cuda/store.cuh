@@ -12,7 +12,7 @@ NA_DEVICE_OUTLINE void redo_tile(const na_cuda_plan &plan, int64_t index) {
   const Location at = locate(plan, NA_ATTEND, index);
   int owner[3];
   NA_EACH_AXIS (a) {
-    owner[a] = at.tile.first[a] + (lane_index() >> plan.tile_shift[a] & (plan.tiling.tile[a] - 1));
+    owner[a] = at.tile.first[a] + tile_position(plan, a, lane_index());
     if (owner[a] >= at.tile.end[a]) return;
   }
   const int end = na_min(at.first_element + plan.width, plan.pass.dim[plan.pass.kind == NA_ATTEND]);

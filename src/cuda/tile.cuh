@@ -11,15 +11,36 @@ struct Kernel {
   static constexpr bool WIDE = WIDE_, KEYS_OWN = na_keys_own(KIND);
   static constexpr int HALO_OPERANDS = na_halo_operands(KIND),
                        OWNER_OPERANDS = na_owner_operands(KIND);
-  static constexpr int RING_ROW = NA_ROW_BYTES(HALO_OPERANDS, WIDTH, ELEMENT);
-  static constexpr int OWNER_ROW = NA_ROW_BYTES(OWNER_OPERANDS, WIDTH, ELEMENT);
-  static constexpr int QUEUE = NA_QUEUED_VISITS(WIDTH, ELEMENT);
+  static constexpr int RING_ROW = na_row_bytes(HALO_OPERANDS, WIDTH, ELEMENT);
+  static constexpr int OWNER_ROW = na_row_bytes(OWNER_OPERANDS, WIDTH, ELEMENT);
+  static constexpr int QUEUE = na_queued_visits(WIDTH, ELEMENT);
+  // Two sums of long rows leave registers for half a piece only.
+  static constexpr bool WHOLE_PIECES = KIND != NA_ATTEND_DKV || WIDTH * REAL < 512;
   typedef Owners<WIDTH, !WIDE && OWNER_OPERANDS * WIDTH <= 128> Operand;
 };
+
+// What never changes for a thread.
+struct Warp {
+  int index;
+  int own;             // the start of its own shared memory
+  int owner_cells[2];  // bytes in the bias table from the tile's first owner to this thread's two
+};
+
+NA_DEVICE Warp find_warp(const na_cuda_plan &plan) {
+  // A shuffle tells the compiler that all lanes agree, so that it guards no branch against
+  // divergence.
+  const int index = shuffle(warp_index(), 0);
+  int cell = 0;
+  NA_EACH_AXIS (a) cell += tile_position(plan, a, lane_index()) * plan.shared.table_pitch[a] * REAL;
+  return {index,
+          shared_start() + plan.shared.warps + index * plan.shared.warp_bytes,
+          {shuffle(cell, row_lane(0)), shuffle(cell, row_lane(1))}};
+}
 
 // A visit in the warp's queue, with its chunk's place in the ring.
 struct Place {
   const na_cuda_plan &plan;
+  const Warp &warp;
   int visit, ring_first;
   uint32_t flags;
 };
@@ -40,8 +61,7 @@ NA_DEVICE int wrap(const na_cuda_plan &plan, uint32_t offset) {
 // In shared memory, the tile's operands or slots.
 NA_DEVICE int owner_buffer(const Place &at) {
   const na_shared_layout &shared = at.plan.shared;
-  return shared.owners +
-         (warp_index() * shared.owner_buffers + !!(at.flags & SECOND_BUFFER)) * shared.owner_bytes;
+  return at.warp.own + shared.owners + (at.flags & SECOND_BUFFER ? shared.owner_bytes : 0);
 }
 
 // An owner's place in its tile. One past the end of the map stands in the last real one's.
@@ -54,7 +74,7 @@ NA_DEVICE Owner owner_at(const Place &at, int index) {
   const uint32_t extents = VISIT(at.visit, tile_extents);
   Owner owner = {{}, true};
   NA_EACH_AXIS (a) {
-    const int position = index >> at.plan.tile_shift[a] & (at.plan.tiling.tile[a] - 1);
+    const int position = tile_position(at.plan, a, index);
     owner.exists &= position < extent_of(extents, a);
     owner.position[a] = na_min(position, extent_of(extents, a) - 1);
   }
@@ -74,8 +94,8 @@ NA_DEVICE char *shuffle_address(const char *address, int lane) {
 
 // The mask of a position on one axis has a bit for each owner that touches it, and a token's mask
 // is the intersection of its three.
-NA_DEVICE int mask_address(const na_cuda_plan &plan, int axis, int position) {
-  return plan.shared.masks[axis] + warp_index() * plan.shared.mask_bytes + 2 * position;
+NA_DEVICE int mask_address(const Place &at, int axis, int position) {
+  return at.warp.own + at.plan.shared.masks[axis] + 2 * position;
 }
 
 template <typename K>
@@ -96,7 +116,7 @@ NA_DEVICE void find_masks(const Place &at) {
       const int low = na_clamp(touching.first - origin, 0, owners),
                 high = na_clamp(touching.end - origin, 0, owners);
       const uint32_t run = (1 << (high << plan.tile_shift[a])) - (1 << (low << plan.tile_shift[a]));
-      store_shared(mask_address(plan, a, i), (uint16_t)(run * plan.mask_repeat[a]));
+      store_shared(mask_address(at, a, i), (uint16_t)(run * plan.mask_repeat[a]));
     }
   }
   sync_warp();
@@ -107,7 +127,7 @@ struct Patch {
   int tokens, plane, line;  // tokens in each
   uint32_t inverse[2];
   int ring_first;
-  int bias_rows[2];  // cells from this thread's two owners to the first token
+  int bias_rows[2];  // bytes in the bias table from this thread's two owners to the first token
 };
 
 NA_DEVICE Patch patch_of(const Place &at) {
@@ -119,7 +139,7 @@ NA_DEVICE Patch patch_of(const Place &at) {
   patch.ring_first = at.ring_first + VISIT(at.visit, patch_offset);
   EACH (i, 2) {
     patch.inverse[i] = VISIT_ITEM(at.visit, inverse, i);
-    patch.bias_rows[i] = VISIT(at.visit, bias_cell) - at.plan.shared.owner_cells[row_lane(i)];
+    patch.bias_rows[i] = VISIT(at.visit, bias_cell) * REAL - at.warp.owner_cells[i];
   }
   return patch;
 }
@@ -142,24 +162,38 @@ NA_DEVICE Piece<N> find_piece(const Place &at, const Patch &patch, int first) {
   piece.position[1] = rest * patch.inverse[1] >> 20;
   piece.position[2] = rest - piece.position[1] * patch.line;
   piece.row =
+      shared_start() +
       wrap(at.plan, patch.ring_first + dot(piece.position, at.plan.shared.pitch[is_dense(at)]));
   piece.mask = token < patch.tokens ? 0xffff : 0;
-  NA_EACH_AXIS (a) piece.mask &= load_shared<uint16_t>(mask_address(at.plan, a, piece.position[a]));
+  NA_EACH_AXIS (a) piece.mask &= load_shared<uint16_t>(mask_address(at, a, piece.position[a]));
   return piece;
 }
 
-struct Nothing {};
-
-NA_DEVICE Nothing shuffle(Nothing, int) { return {}; }
+// Gives each thread the `own` of the lanes that speak for its tokens, through shared memory.
+template <int N, typename T>
+NA_DEVICE void exchange(const Place &at, T own, T (&columns)[N][2]) {
+  constexpr int SIZE = sizeof(T);
+  sync_warp();
+  store_shared(at.warp.own + lane_index() * SIZE, own);
+  sync_warp();
+  constexpr int COUNT = SIZE == 16 ? 1 : 2;
+  EACH (n, N)
+    EACH (j, 2 / COUNT) {
+      const auto run = load_shared<Run<T, COUNT>>(at.warp.own + column_lane(n, j) * SIZE);
+      EACH (i, COUNT) columns[n][j + i] = run.values[i];
+    }
+}
 
 // Calls use(n, i, inside, column) for each of this thread's pairs, with whether the pair is in a
 // window and the value of `own` in the lane of its token.
 template <int N, typename T, typename Use>
-NA_DEVICE void for_each_pair(const Piece<N> &piece, T own, Use use) {
+NA_DEVICE void for_each_pair(const Place &at, const Piece<N> &piece, T own, Use use) {
+  Run<T, 2> columns[N][2];
+  exchange(at, Run<T, 2>{{(T)piece.mask, own}}, columns);
   EACH (n, N)
-    EACH (j, 2) {
-      const uint32_t mask = shuffle(piece.mask, column_lane(n, j));
-      const T column = shuffle(own, column_lane(n, j));
-      EACH (half, 2) use(n, 2 * half + j, (mask & 1u << row_lane(half)) != 0, column);
-    }
+    EACH (j, 2)
+      EACH (half, 2) {
+        use(n, 2 * half + j, ((uint32_t)columns[n][j].values[0] & 1u << row_lane(half)) != 0,
+            columns[n][j].values[1]);
+      }
 }

@@ -47,7 +47,7 @@ struct alignas(16) Visit {
 };
 static_assert(sizeof(Visit) == NA_VISIT_BYTES);
 
-// Reads from the visit at offset `visit` of shared memory.
+// Reads from the visit at address `visit` of shared memory.
 #define VISIT(visit, member) \
   load_shared<decltype(Visit::member)>((visit) + (int)offsetof(Visit, member))
 #define VISIT_ITEM(visit, member, index)     \
@@ -64,6 +64,10 @@ NA_DEVICE int extent_of(uint32_t extents, int axis) { return extents >> (20 - 10
 
 NA_DEVICE int dot(const int left[3], const int right[3]) {
   return left[0] * right[0] + left[1] * right[1] + left[2] * right[2];
+}
+
+NA_DEVICE int tile_position(const na_cuda_plan &plan, int axis, int owner) {
+  return owner >> plan.tile_shift[axis] & (plan.tiling.tile[axis] - 1);
 }
 
 // Takes the lowest digit off a mixed-radix number.

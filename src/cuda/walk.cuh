@@ -23,9 +23,13 @@ NA_DEVICE bool compute(Place at, State<K> &state) {
   for (;;) {
     int first = 0;
     NA_ROLLED
-    for (; first + 16 < patch.tokens; first += 32)
+    for (; K::WHOLE_PIECES && first + 16 < patch.tokens; first += 32)
       visit_piece(state, at, patch, find_piece<4>(at, patch, first));
-    if (first < patch.tokens) visit_piece(state, at, patch, find_piece<2>(at, patch, first));
+    NA_ROLLED
+    for (; first < patch.tokens; first += 16) {
+      visit_piece(state, at, patch, find_piece<2>(at, patch, first));
+      if (K::WHOLE_PIECES) break;
+    }
     if (at.flags & ENDS_ROUND && !end_round(state, at)) return false;
     if (K::KIND != NA_ATTEND_DQ || ~at.flags & (FIRST_ROUND | LAST_ROUND)) return true;
     at.flags &= ~FIRST_ROUND;
@@ -35,7 +39,8 @@ NA_DEVICE bool compute(Place at, State<K> &state) {
 // Each turn fetches the next visit if there is room, and computes the one that has arrived.
 template <typename K>
 NA_DEVICE void walk(const na_cuda_plan &plan) {
-  const int queue = plan.shared.queues + warp_index() * K::QUEUE * NA_VISIT_BYTES;
+  const Warp warp = find_warp(plan);
+  const int queue = warp.own + na_exchange_bytes(K::KIND, ELEMENT);
   State<K> state = {};
   if (sums_bias<K>(plan)) clear_bias_sums(plan);
   int64_t index = -1;
@@ -46,11 +51,12 @@ NA_DEVICE void walk(const na_cuda_plan &plan) {
   for (;;) {
     sync_block();
     const int next_visit = visit + NA_VISIT_BYTES;
-    const Place next = {plan, next_visit, wrap(plan, ring_first + VISIT(next_visit, distance)),
+    const Place next = {plan, warp, next_visit,
+                        wrap(plan, ring_first + VISIT(next_visit, distance)),
                         VISIT(next_visit, flags)};
     const bool fetches = next.flags & EXISTS && (!arrived || next.flags & FITS);
     if (fetches) fetch<K>(next);
-    const Place now = {plan, visit, ring_first, VISIT(visit, flags)};
+    const Place now = {plan, warp, visit, ring_first, VISIT(visit, flags)};
     if (arrived && now.flags & HAS_OWNERS && !compute<K>(now, state)) redo_tile(plan, index);
     if (!(next.flags & EXISTS)) break;
     arrived = fetches;

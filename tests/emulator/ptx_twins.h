@@ -55,13 +55,16 @@ NA_DEVICE T shuffle_xor(T value, int mask, CALLER) {
   return shuffle(value, emu_here.thread ^ mask, site);
 }
 
+// Not 0, as on SM 90, so that an address that leaves it out is wrong here too.
+NA_DEVICE int shared_start() { return 1024; }
+
 template <typename T>
 NA_DEVICE T load_shared(int offset, CALLER) {
-  return value_at<T>(emu_load_shared(offset, sizeof(T), site));
+  return value_at<T>(emu_load_shared(offset - shared_start(), sizeof(T), site));
 }
 template <typename T>
 NA_DEVICE void store_shared(int offset, T value, CALLER) {
-  emu_store_shared(offset, &value, sizeof value, site);
+  emu_store_shared(offset - shared_start(), &value, sizeof value, site);
 }
 template <typename T>
 NA_DEVICE T load_global(const void *address, CALLER) {
@@ -76,9 +79,9 @@ template <int BYTES>
 NA_DEVICE void copy_async(int offset, const void *address, CALLER) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16, "the sizes of cp.async");
 #if __CUDA_ARCH__ >= 800
-  emu_copy_async(offset, address, BYTES, site);
+  emu_copy_async(offset - shared_start(), address, BYTES, site);
 #else
-  emu_store_shared(offset, emu_load_global(address, BYTES, site), BYTES, site);
+  emu_store_shared(offset - shared_start(), emu_load_global(address, BYTES, site), BYTES, site);
 #endif
 }
 NA_DEVICE void wait_copies() { emu_wait_copies(); }
@@ -101,7 +104,7 @@ NA_DEVICE uint32_t pack_bf16(float first, float second) {
 #if __CUDA_ARCH__ >= 750
 template <bool TRANSPOSE>
 NA_DEVICE void load_matrices(uint32_t (&out)[4], int offset, CALLER) {
-  emu_ldmatrix(out, TRANSPOSE, offset, site);
+  emu_ldmatrix(out, TRANSPOSE, offset - shared_start(), site);
 }
 
 NA_DEVICE void mma_f16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, CALLER) {
