@@ -9,7 +9,7 @@ const char *const operator_names[] = {"qk",    "qk_backward",    "av", "av_backw
                                       "fused", "fused_backward", NULL};
 
 static const char *const bias_names[] = {"none", "same", "f32", NULL};
-static const char *const mask_names[] = {"none", "some", "head", NULL};
+static const char *const mask_names[] = {"none", "some", "head", "lowest", NULL};
 static const char *const plant_names[] = {"none", "nan", "inf", NULL};
 static const char *const layout_names[] = {"contiguous", "permuted", "packed",   "odd",
                                            "padded",     "columns",  "reversed", "expanded",

@@ -13,8 +13,9 @@ enum role { QUERY, KEY, VALUE, RPB, ADDITIONAL_KEYS, ADDITIONAL_VALUES, ATTN, OU
 #define GRAD(role) (ROLES + (role))
 
 enum bias { NO_BIAS, SAME_DTYPE_BIAS, FLOAT32_BIAS };
-enum mask { NO_MASK, MASK_SOME, MASK_ONE_HEAD };  // -inf in the bias
-enum plant { NO_PLANT, PLANT_NAN, PLANT_INF };    // in one key and one value, forward only
+// -inf in the bias, or at every other entry a number near the lowest of its dtype.
+enum mask { NO_MASK, MASK_SOME, MASK_ONE_HEAD, MASK_LOWEST };
+enum plant { NO_PLANT, PLANT_NAN, PLANT_INF };  // in one key and one value, forward only
 
 enum layout {
   CONTIGUOUS,

@@ -43,6 +43,8 @@ const named_case case_list[] = {
     {"additional", "size=6x7 kernel=3 tokens=3 heads=2 kv_heads=1 batch=2 dim=8 value_dim=24"},
     {"additional-many", "size=21 kernel=4 causal=1 tokens=150"},
     {"batch-0", "size=6x6 kernel=3 batch=0 heads=2 tokens=2"},
+    {"heads-0", "size=6 kernel=3 heads=0 tokens=2"},
+    {"empty-causal-axis", "size=0x5 kernel=3 causal=1x0 tokens=2"},
     {"batch-70", "size=5 kernel=3 batch=70 dim=4 tokens=1"},
     // Values.
     {"mean-3", "size=10x9 kernel=7 dim=32 mean=3"},
@@ -50,12 +52,14 @@ const named_case case_list[] = {
     {"huge-logits", "size=9x9 kernel=5 gain=2700 cancels=1"},
     {"scale-0", "size=20 kernel=5 scale=0"},
     {"scale-negative", "size=20 kernel=5 causal=1 scale=-0.5"},
+    {"scale-large", "size=20 kernel=5 scale=1000 gain=0.00025"},
     {"bias-f32", "size=7x7 kernel=5 bias=f32"},
     {"bias-masks-slots", "size=7x9 kernel=3 mask=some"},
     {"bias-masks-rows", "size=23 kernel=5 heads=2 mask=head"},
+    {"bias-masks-with-lowest", "size=7x9 kernel=3 mask=lowest"},
     {"nan", "size=9x10 kernel=3 plant=nan"},
     {"inf", "size=41 kernel=5 causal=1 tokens=2 plant=inf"},
-    // Optional results.
+    // Optional results. The bits of `absent` are those of `enum role`.
     {"no-lse", "size=6x6 kernel=3 absent=256"},
     {"only-d-rpb-and-d-attn", "size=6x6 kernel=3 tokens=2 absent=311"},
     {"only-d-key-and-d-value", "size=6x6 kernel=3 tokens=2 absent=121"},

@@ -151,7 +151,7 @@ static double softmax(const query *q, double scale, double *largest) {
   double top = -INFINITY, sum = 0, squares;
   for (pair *p = q->pairs; p < q->end; p++) {
     p->weight = logit(q, p, scale, &squares);
-    if (isfinite(p->weight)) *largest = fmax(*largest, fabs(p->weight));
+    if (fabs(p->weight) < 5e4) *largest = fmax(*largest, fabs(p->weight));
     top = fmax(top, p->weight);
   }
   if (top == -INFINITY) top = 0;

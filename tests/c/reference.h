@@ -20,5 +20,6 @@ typedef struct array {
   double *squares;  // of a result: the sum of each value's squared terms
 } array;
 
-// Adds the results of `op` to those in `t`, and returns the largest finite |logit| of a softmax.
+// Adds the results of `op` to those in `t`, and returns the largest |logit| of a softmax, masks
+// apart.
 double reference(const test_case *c, int op, const array t[2 * ROLES]);

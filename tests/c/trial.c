@@ -61,7 +61,10 @@ static void fill(trial *t, const test_case *c, int index, uint64_t *state) {
     set(o, i, random_normal(state) * (index == QUERY ? c->gain : 1) + (is_token ? c->mean : 0));
   }
   for (int64_t i = 0; index == RPB && c->mask && i < o->count; i++) {
-    if (c->mask == MASK_SOME ? one_in(state, 3) : i < o->count / c->heads) set(o, i, -INFINITY);
+    if (c->mask == MASK_LOWEST) {
+      if (i % 2) set(o, i, o->dtype == NEARATTN_FLOAT16 ? -60000 : -0x1.fep127);
+    } else if (c->mask == MASK_SOME ? one_in(state, 3) : i < o->count / c->heads)
+      set(o, i, -INFINITY);
   }
   const bool forward = t->call.op % 2 == 0;
   if (c->plant && forward && o->count && (index == KEY || index == VALUE)) {

@@ -71,7 +71,7 @@ static struct function_record *record_of(const char *name) {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static void unlock(const int *unused) { (void)unused, pthread_mutex_unlock(&mutex); }
-#define LOCK __attribute__((cleanup(unlock))) const int locked = pthread_mutex_lock(&mutex)
+#define LOCK __attribute__((cleanup(unlock), unused)) const int locked = pthread_mutex_lock(&mutex)
 
 // What a driver function needs. SET_UP is refused during a capture, unless the mode is relaxed:
 // the documentation does not list the unsafe calls, so this takes the strict reading.

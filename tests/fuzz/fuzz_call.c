@@ -22,7 +22,7 @@ static int64_t take_number(void) {
   const int byte = take();
   if (byte < 200) return 1 + byte % (byte < 150 ? 4 : 50);
   if (byte < 216) return 201 - byte;
-  return (int64_t)((UINT64_C(1) << take() % 64) + (uint64_t)(byte % 3 - 1));
+  return (int64_t)((UINT64_C(1) << take() % (byte < 250 ? 30 : 64)) + (uint64_t)(byte % 3 - 1));
 }
 
 static test_case take_case(void) {
