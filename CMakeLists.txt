@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
-project(nearattn VERSION 0.1.0 DESCRIPTION "Neighborhood attention on the CPU and on CUDA" LANGUAGES C)
+project(nearattn VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Neighborhood attention on the CPU and on CUDA")
 
+set(NEARATTN_CUDA "" CACHE STRING "ON, OFF, or by default AUTO: build for CUDA if nvcc is found")
 option(NEARATTN_TESTS "Build the C tests" OFF)
 set(NEARATTN_SANITIZE "" CACHE STRING "Sanitizers for the whole build, such as address,undefined")
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

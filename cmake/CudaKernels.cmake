@@ -10,8 +10,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/CudaArchitectures.cmake)
 if(TORCH_CUDA_ARCH_LIST AND NOT CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES "${TORCH_CUDA_ARCH_LIST}")
 endif()
-nearattn_setting(CMAKE_CUDA_ARCHITECTURES "The GPUs to build for; empty selects every family"
-                 CUDAARCHS TORCH_CUDA_ARCH_LIST)
+nearattn_default_from_environment(CMAKE_CUDA_ARCHITECTURES CUDAARCHS TORCH_CUDA_ARCH_LIST)
 set(native "")
 string(TOLOWER "${CMAKE_CUDA_ARCHITECTURES}" request)
 if(request MATCHES "native|auto")
@@ -36,9 +35,7 @@ list(TRANSFORM NEARATTN_CUDA_CUBINS REPLACE ".+" "-gencode=arch=compute_\\0,code
 list(TRANSFORM NEARATTN_CUDA_PTX REPLACE ".+" "-gencode=arch=compute_\\0,code=compute_\\0"
      OUTPUT_VARIABLE ptx_flags)
 
-if(NOT NEARATTN_DEVICE_SOURCE)
-  set(NEARATTN_DEVICE_SOURCE ${PROJECT_SOURCE_DIR}/src/cuda/kernels.cu)
-endif()
+set(device_source ${PROJECT_SOURCE_DIR}/src/cuda/kernels.cu)
 set(driver_sources src/cuda/driver.c)
 foreach(dtype RANGE 3)
   set(symbol na_fatbin_${dtype})
@@ -47,8 +44,8 @@ foreach(dtype RANGE 3)
   add_custom_command(OUTPUT ${fatbin}
     COMMAND ${nvcc} -fatbin -Xfatbin=-compress-all ${cubin_flags} ${ptx_flags} -DNA_DTYPE=${dtype}
             -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -MD -MF ${fatbin}.d
-            -o ${symbol}.fatbin ${NEARATTN_DEVICE_SOURCE}
-    DEPENDS ${NEARATTN_DEVICE_SOURCE}
+            -o ${symbol}.fatbin ${device_source}
+    DEPENDS ${device_source}
     DEPFILE ${fatbin}.d
     COMMENT "Compiling the CUDA kernels for dtype ${dtype}"
     VERBATIM)

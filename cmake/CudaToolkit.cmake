@@ -4,20 +4,23 @@
 # Sets NEARATTN_HAS_CUDA and, when that is on, NEARATTN_NVCC, NEARATTN_CUDA_INCLUDE_DIR,
 # nvcc (the command with its common flags), nvcc_release and nvcc_architectures.
 
-# Caches the first environment variable that is set, since a later run of CMake may not see it.
-function(nearattn_setting name description)
-  set(value "")
+# Where the variable `name` is empty, takes the first of these environment variables that is set.
+# Its value is remembered, because the build may run CMake again from another shell.
+function(nearattn_default_from_environment name)
   foreach(variable IN LISTS ARGN)
-    if(value STREQUAL "")
-      set(value "$ENV{${variable}}")
+    if(NOT "$ENV{${variable}}" STREQUAL "")
+      set(NEARATTN_LAST_${name} "$ENV{${variable}}" CACHE INTERNAL "")
+      break()
     endif()
   endforeach()
-  set(${name} "${value}" CACHE STRING "${description}")
+  if("${${name}}" STREQUAL "")
+    set(${name} "${NEARATTN_LAST_${name}}" PARENT_SCOPE)
+  endif()
 endfunction()
 
-nearattn_setting(NEARATTN_CUDA "ON, OFF, or AUTO to build for CUDA when nvcc is found" NEARATTN_CUDA)
-nearattn_setting(CMAKE_CUDA_COMPILER "Path of nvcc" CUDACXX)
-nearattn_setting(CMAKE_CUDA_HOST_COMPILER "The C++ compiler that nvcc preprocesses with" CUDAHOSTCXX)
+nearattn_default_from_environment(NEARATTN_CUDA NEARATTN_CUDA)
+nearattn_default_from_environment(CMAKE_CUDA_COMPILER CUDACXX)
+nearattn_default_from_environment(CMAKE_CUDA_HOST_COMPILER CUDAHOSTCXX)
 
 set(NEARATTN_HAS_CUDA OFF)
 string(TOUPPER "${NEARATTN_CUDA}" mode)

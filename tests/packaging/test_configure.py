@@ -99,6 +99,13 @@ def test_sources_of_the_list_rank_and_persist(machine, arguments, variables, tar
     assert machine.targets() == {target}
 
 
+def test_corrected_variable_takes_effect_in_the_same_folder(machine):
+    machine.add_toolkit("13.0")
+    assert "Build with CUDA 12.9" in machine.configure(refusal, CUDAARCHS="70")
+    machine.configure(run, CUDAARCHS="75")
+    assert machine.targets() == {"sm_75", "compute_75"}
+
+
 def test_no_toolkit_gives_a_cpu_build_and_says_so(machine):
     assert "no CUDA kernels, because nvcc was not found" in machine.configure(run)
     assert "absent.c" in machine.rules()
