@@ -1,6 +1,6 @@
 """Runs an operator and records it for autograd, with or without PyTorch's dispatcher."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
@@ -47,6 +47,8 @@ class NearAttn(_SingleLevelFunction):
     Like a built-in operator's node it sees one level of torch.func at a time, which is what lets it
     sit inside the dispatcher, so that exported and compiled graphs keep every derivative.
     """
+
+    apply: ClassVar[Any]
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *tensors: Any) -> Any:

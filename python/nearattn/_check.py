@@ -41,7 +41,7 @@ def _results(inputs: list[Tensor], window: dict[str, Any]) -> list[Tensor]:
     inputs = [t.detach().requires_grad_() for t in inputs]
     query, key, rpb, keys, value, values = inputs
     operators = BY_AXES[query.dim() - 3]
-    extras = {"additional_keys": keys, "additional_values": values}
+    extras: dict[str, Any] = {"additional_keys": keys, "additional_values": values}
     output = operators.fused(query, key, value, rpb=rpb, **extras, **window)
     query, key, rpb, keys, value, values = heads_first(FUSED.reads, inputs)
     logits = operators.qk(query, key, rpb=rpb, additional_keys=keys, **window)

@@ -92,7 +92,8 @@ def _allocator(
     like: Result, strides: tuple[int, ...], device: torch.device
 ) -> Callable[[], torch.Tensor]:
     if device.type == "cpu":  # what Inductor's code calls; it skips torch.empty's argument parser
-        return functools.partial(guards._empty_strided_cpu, like.shape, strides, like.dtype)
+        empty = guards._empty_strided_cpu  # type: ignore[attr-defined]
+        return functools.partial(empty, like.shape, strides, like.dtype)
     return functools.partial(torch.empty, *like.shape, dtype=like.dtype, device=device)
 
 

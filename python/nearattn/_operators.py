@@ -1,7 +1,7 @@
 """The six operators of the C library as data: what each reads and writes, and in what shape."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,13 +29,13 @@ class Operator:
     heads_last: bool
     backward: "Operator | None" = None
 
-    def head_axis(self, operand: str) -> int:
+    def head_axis(self, operand: str, rank: int) -> int:
         operand = operand.removeprefix("d_")
         if operand == "rpb":
             return 0
         if not self.heads_last:
             return 1
-        return -1 if operand == "lse" else -2
+        return rank - 1 if operand == "lse" else rank - 2
 
 
 def _with_backward(
@@ -80,23 +80,35 @@ def dispatch(
 ) -> list[Any]:
     """Calls the operator through PyTorch's dispatcher, where every transform sees it."""
     registered = getattr(torch.ops.nearattn, operator.name).default
-    outputs = registered(*tensors, window, scale, wanted)
+    outputs = registered(*tensors, window, scale, [int(on) for on in wanted])
     return list(outputs) if len(operator.writes) > 1 else [outputs]
+
+
+def map_present(
+    function: Callable[[str, Any], Any], operands: Sequence[str], tensors: Tensors
+) -> list[Any]:
+    """function(operand, tensor) for each tensor that is not None."""
+    named = zip(operands, tensors, strict=True)
+    return [None if tensor is None else function(operand, tensor) for operand, tensor in named]
+
+
+def _move_heads(
+    source: Operator, target: Operator, operands: Sequence[str], tensors: Tensors
+) -> list[Any]:
+    def move(operand: str, tensor: torch.Tensor) -> torch.Tensor:
+        rank = tensor.dim()
+        return tensor.movedim(source.head_axis(operand, rank), target.head_axis(operand, rank))
+
+    return map_present(move, operands, tensors)
 
 
 def heads_first(operands: Sequence[str], tensors: Tensors) -> list[Any]:
     """Views of the fused operator's operands in the split operators' layout."""
-    return [
-        None if t is None else t.movedim(FUSED.head_axis(name), QK.head_axis(name))
-        for name, t in zip(operands, tensors, strict=True)
-    ]
+    return _move_heads(FUSED, QK, operands, tensors)
 
 
 def heads_last(operands: Sequence[str], tensors: Tensors) -> list[Any]:
-    return [
-        None if t is None else t.movedim(QK.head_axis(name), FUSED.head_axis(name))
-        for name, t in zip(operands, tensors, strict=True)
-    ]
+    return _move_heads(QK, FUSED, operands, tensors)
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:

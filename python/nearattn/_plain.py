@@ -3,11 +3,14 @@
 They run on devices that have no kernels here, and serve ONNX export and the self-test.
 """
 
+import math
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from ._operators import AV, FUSED, QK, Operator, Tensors, heads_first, heads_last, sum_dtype
-from ._window import Window, by_axis
+from ._window import Window, by_axis, kernel_sizes
 
 # Keys or values are gathered for this many slots at a time, which bounds a forward call's memory.
 _SLOTS_PER_GATHER = 16
@@ -48,9 +51,14 @@ def _slots(like: Tensor, window: Window) -> tuple[Tensor, Tensor, Tensor]:
     return keys, biases, empties > 0
 
 
-def _gathered(tokens: Tensor, keys: Tensor) -> Tensor:
-    """[batch, kv_heads, *space, dim] to [batch, kv_heads, tokens, slots, dim]."""
-    return tokens.flatten(2, -2)[:, :, keys]
+def _gathered(tokens: Tensor, keys: Tensor, window: Window) -> Iterator[tuple[slice, Tensor]]:
+    """Runs of slots, with their [batch, kv_heads, tokens, slots, dim] from [..., *space, dim]."""
+    tokens, slots = tokens.flatten(2, -2), math.prod(kernel_sizes(window))
+    for first in range(0, slots, _SLOTS_PER_GATHER):
+        run = slice(first, min(first + _SLOTS_PER_GATHER, slots))
+        part = keys[:, run]
+        shape = (*tokens.shape[:2], *part.shape, tokens.shape[-1])
+        yield run, tokens.index_select(2, part.flatten()).reshape(shape)
 
 
 def _by_group(rows: Tensor, kv_heads: int) -> Tensor:
@@ -69,7 +77,7 @@ def _qk(tensors: Tensors, window: Window) -> Tensor:
     query, key, rpb, additional_keys = tensors
     keys, biases, empty = _slots(query, window)
     rows = _by_group(query, key.shape[1])
-    parts = [rows @ _gathered(key, k).transpose(-1, -2) for k in keys.split(_SLOTS_PER_GATHER, 1)]
+    parts = [rows @ near.transpose(-1, -2) for _, near in _gathered(key, keys, window)]
     logits = _by_head(torch.cat(parts, -1))
     if rpb is not None:
         logits = logits + rpb.flatten(1)[:, biases]
@@ -84,9 +92,10 @@ def _av(tensors: Tensors, window: Window) -> Tensor:
     attn, value, additional_values = tensors
     keys, _, empty = _slots(value, window)
     weights, slots = _by_group(attn, value.shape[1]), keys.shape[1]
-    near = weights[..., :slots].masked_fill(empty[:, None], 0)
-    parts = zip(near.split(_SLOTS_PER_GATHER, -1), keys.split(_SLOTS_PER_GATHER, 1), strict=True)
-    output = sum((w @ _gathered(value, k) for w, k in parts), start=value.new_zeros(()))
+    filled = weights[..., :slots].masked_fill(empty[:, None], 0)
+    output = value.new_zeros(())
+    for run, near in _gathered(value, keys, window):
+        output = output + filled[..., run] @ near
     if additional_values is not None:
         output = output + weights[..., slots:] @ additional_values[:, :, None]
     return _by_head(output).reshape(*attn.shape[:-1], value.shape[-1])

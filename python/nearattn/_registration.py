@@ -1,6 +1,6 @@
 """Registers the operators as torch.ops.nearattn.*: kernels, autograd, shapes, vmap and flops.
 
-Each has the schema (operands..., int[] window, float? scale, bool[] wanted) -> one tensor for each
+Each has the schema (operands..., int[] window, float? scale, int[] wanted) -> one tensor for each
 operand it can write, None unless wanted.
 """
 
@@ -9,12 +9,14 @@ import math
 from typing import Any
 
 import torch
+from torch._C import _functorch
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.utils.flop_counter import register_flop_formula
 
 from ._autograd import NearAttn
 from ._launch import cached_plan, launch, validate
-from ._operators import OPERATORS, OPTIONAL, Operator, Tensors, dispatch, results
+from ._operators import OPERATORS, OPTIONAL, Operator, Tensors, dispatch, map_present, results
 from ._window import kernel_sizes
 
 _library = torch.library.Library("nearattn", "DEF")
@@ -39,28 +41,31 @@ def _autograd(operator: Operator, tensors: Tensors, *settings: Any) -> Any:
         return NearAttn.apply((operator, outputs, *settings), *tensors)
 
 
-def _vmap(operator: Operator, info: Any, in_dims: Any, *arguments: Any) -> Any:
-    """Folds the mapped axis into the heads, which every operand has, the bias included."""
-    folded = []
-    for operand, tensor, mapped in zip(operator.reads, arguments, in_dims, strict=False):
-        if tensor is not None:
-            if mapped is None:
-                tensor, mapped = tensor.expand(info.batch_size, *tensor.shape), 0
-            heads = operator.head_axis(operand) % (tensor.dim() - 1)
-            tensor = tensor.movedim(mapped, heads).flatten(heads, heads + 1)
-        folded.append(tensor)
-    outputs, out_dims = [], []
-    for operand, tensor in zip(
-        operator.writes, dispatch(operator, folded, *arguments[-3:]), strict=True
-    ):
-        heads = None if tensor is None else operator.head_axis(operand) % tensor.dim()
-        if heads is not None:
-            tensor = tensor.unflatten(
-                heads, (info.batch_size, tensor.shape[heads] // info.batch_size)
-            )
-        outputs.append(tensor)
-        out_dims.append(heads)
-    return _returned(outputs), _returned(out_dims)
+def _vmap(operator: Operator, tensors: Tensors, *settings: Any) -> Tensors:
+    """Folds the mapped axis into the heads, which every operand has, the bias included.
+
+    It unwraps its own tensors because torch.library.register_vmap fails under grad in PyTorch 2.5.
+    """
+    interpreter: Any = retrieve_current_functorch_interpreter()
+    level, count = interpreter.level(), interpreter.batch_size()
+
+    def fold(operand: str, tensor: torch.Tensor) -> torch.Tensor:
+        heads = operator.head_axis(operand, tensor.dim())
+        tensor, mapped = _functorch._unwrap_batched(tensor, level)
+        if mapped is None:
+            tensor, mapped = tensor.expand(count, *tensor.shape), 0
+        return tensor.movedim(mapped, heads).flatten(heads, heads + 1)
+
+    def unfold(operand: str, tensor: torch.Tensor) -> torch.Tensor:
+        heads = operator.head_axis(operand, tensor.dim())
+        return _functorch._add_batch_dim(tensor.unflatten(heads, (count, -1)), heads, level)
+
+    this_level = torch._C.DispatchKeySet(torch._C.DispatchKey.FuncTorchBatched)
+    with torch._C._ExcludeDispatchKeyGuard(this_level):
+        if not any(t is not None and _functorch.maybe_get_level(t) == level for t in tensors):
+            return dispatch(operator, tensors, *settings)
+        outputs = dispatch(operator, map_present(fold, operator.reads, tensors), *settings)
+        return map_present(unfold, operator.writes, outputs)
 
 
 def _flops(operator: Operator, *arguments: Any, **_: Any) -> int:
@@ -96,17 +101,15 @@ def _register(operator: Operator) -> None:
         return call
 
     operands = [f"Tensor{'?' * (name in OPTIONAL)} {name}" for name in operator.reads]
-    arguments = ", ".join([*operands, "int[] window", "float? scale", "bool[] wanted"])
+    arguments = ", ".join([*operands, "int[] window", "float? scale", "int[] wanted"])
     returns = ", ".join(f"Tensor {name}" for name in operator.writes)
     name = operator.name
     _library.define(f"{name}({arguments}) -> ({returns})", tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(name, with_schema(_kernel), "CPU")
     _library.impl(name, with_schema(_kernel), "CUDA")
     _library.impl(name, with_schema(_autograd), "Autograd")
+    _library.impl(name, with_schema(_vmap), "FuncTorchBatched")
     torch.library.register_fake(f"nearattn::{name}", with_schema(_fake), lib=_library)
-    torch.library.register_vmap(
-        f"nearattn::{name}", functools.partial(_vmap, operator), lib=_library
-    )
     register_flop_formula(getattr(torch.ops.nearattn, name))(functools.partial(_flops, operator))
 
 

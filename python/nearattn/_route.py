@@ -12,11 +12,11 @@ from torch.compiler import is_dynamo_compiling
 from . import _plain
 from ._autograd import run_directly
 from ._launch import validate
-from ._operators import Operator, Tensors, check_kinds, dispatch
+from ._operators import Operator, Tensors, check_kinds, dispatch, map_present
 from ._shortcut import KERNEL_DEVICES
 from ._window import Window
 
-_HALVES = (torch.float16, torch.bfloat16)
+_CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 _plain_forced = False
 
 
@@ -48,12 +48,13 @@ def _autocast(operator: Operator, tensors: Tensors) -> Tensors:
     if not _is_autocasting(device):
         return tensors
     dtype = torch.get_autocast_dtype(device)
-    return [
-        t
-        if t is None or t.dtype == dtype or t.dtype not in (torch.float32, *_HALVES)
-        else t.to(torch.float32 if operand == "rpb" else dtype)
-        for operand, t in zip(operator.reads, tensors, strict=True)
-    ]
+
+    def cast(operand: str, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.dtype == dtype or tensor.dtype not in _CASTABLE:
+            return tensor
+        return tensor.to(torch.float32 if operand == "rpb" else dtype)
+
+    return map_present(cast, operator.reads, tensors)
 
 
 def _run_plain(operator: Operator, tensors: Tensors, window: Window, scale: float | None) -> Any:

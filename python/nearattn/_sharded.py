@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from ._operators import Operator, Tensors, results
+from ._operators import Operator, Tensors, map_present, results
 from ._window import Window
 
 
 def _splits(operator: Operator, first: DTensor, kv_heads: int) -> list[str | None]:
     """What each axis of the mesh divides, following the first operand. Any other sharding is
     gathered, as are heads that would part from their keys and values."""
-    head_axis = operator.head_axis(operator.reads[0]) % first.dim()
+    head_axis = operator.head_axis(operator.reads[0], first.dim())
     splits: list[str | None] = []
     for ranks, placement in zip(first.device_mesh.shape, first.placements, strict=True):
         if placement == Shard(0):
@@ -34,12 +34,14 @@ def run_sharded(
     tensors = [
         t if t is None or isinstance(t, DTensor) else DTensor.from_local(t, mesh) for t in tensors
     ]
-    splits = _splits(operator, tensors[0], tensors[1].shape[operator.head_axis("key")])
+    splits = _splits(
+        operator, tensors[0], tensors[1].shape[operator.head_axis("key", tensors[1].dim())]
+    )
 
     def placements(operand: str, rank: int, rpb_over_batch: Any) -> list[Any]:
         choices = {
             "batch": rpb_over_batch if operand == "rpb" else Shard(0),
-            "heads": Shard(operator.head_axis(operand) % rank),
+            "heads": Shard(operator.head_axis(operand, rank)),
             None: Replicate(),
         }
         return [choices[split] for split in splits]
@@ -53,8 +55,7 @@ def run_sharded(
         where = placements(operand, len(shape), None)
         return DTensor.from_local(local, mesh, where, shape=whole.shape, stride=whole.stride())
 
-    named = zip(operator.reads, tensors, strict=True)
-    outputs = run([None if t is None else to_local(operand, t) for operand, t in named])
+    outputs = run(map_present(to_local, operator.reads, tensors))
     wholes = results(operator, tensors, window, [t is not None for t in outputs])
     return [
         None if whole is None else from_local(operand, local, whole.shape)

@@ -74,8 +74,12 @@ def find_shortcut(
     )
     present = [t for t in tensors if t is not None]
     recent = _recent.get(key)
-    if recent is not None and recent[0](*present):
-        return recent[1]
+    if recent is not None:
+        for tensor in present:
+            if tensor.is_nested or tensor.layout is not torch.strided:
+                return None  # the guards abort the process on a tensor without strides
+        if recent[0](*present):
+            return recent[1]
 
     for tensor in present:
         if type(tensor) not in _ORDINARY_TYPES or _dispatch_keys(tensor).raw_repr() & _SPECIAL_KEYS:

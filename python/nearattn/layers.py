@@ -68,7 +68,7 @@ class NeighborhoodAttention(nn.Module):
 
     def _check_window(self) -> None:
         """Has the library refuse a bad window now, and not at the first call."""
-        shortest = [max(length, 1) for length in self._shortest(self.dilation)]
+        shortest = [min(max(length, 1), 1 << 40) for length in self._shortest(self.dilation)]
         x = torch.empty((), device="meta").expand(0, *shortest, self.num_heads, self.head_dim)
         window = make_window(self.axes, **self._window(self.dilation))
         validate(FUSED, (x, x, None, None, x, None), window, self.scale)
@@ -93,13 +93,14 @@ class NeighborhoodAttention(nn.Module):
         """[batch, *space, 3, heads, head_dim] to [batch, *space, heads, head_dim]."""
         operators = BY_AXES[self.axes]
         if not (self.attn_drop.training and self.attn_drop.p > 0):
+            query, key, value = qkv.unbind(-3)
             output: Tensor = operators.fused(
-                *qkv.unbind(-3), rpb=self.rpb, scale=self.scale, **window
+                query, key, value, rpb=self.rpb, scale=self.scale, **window
             )
             return output
-        query, key, value = qkv.movedim(-2, 1).unbind(-2)
+        query, key, value = qkv.movedim(self.axes + 2, 1).unbind(-2)
         weights, _ = _plain.softmax(operators.qk(query * self.scale, key, rpb=self.rpb, **window))
-        return operators.av(self.attn_drop(weights), value, **window).movedim(1, -2)
+        return operators.av(self.attn_drop(weights), value, **window).movedim(1, self.axes + 1)
 
     def forward(self, x: Tensor) -> Tensor:
         dim = self.num_heads * self.head_dim
@@ -114,12 +115,12 @@ class NeighborhoodAttention(nn.Module):
         if is_padded:
             padding = [(0, max(least - length, 0)) for length, least in reversed(lengths)]
             x = nn.functional.pad(x, sum(padding, start=(0, 0)))
-        qkv = self.qkv(x).unflatten(-1, (3, self.num_heads, self.head_dim))
+        qkv = self.qkv(x).reshape(*x.shape[:-1], 3, self.num_heads, self.head_dim)
         x = self._attend(qkv, self._window(dilation)).flatten(-2)
         if is_padded:
             x = x[(slice(None), *(slice(length) for length in space))]
-        x = self.proj_drop(self.proj(x))
-        return x
+        output: Tensor = self.proj_drop(self.proj(x))
+        return output
 
     def extra_repr(self) -> str:
         window = ", ".join(f"{name}={value}" for name, value in self._window(self.dilation).items())

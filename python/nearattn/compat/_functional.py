@@ -34,16 +34,27 @@ class Functions:
         self.operators = functional.BY_AXES[axes]
 
     def qk(
-        self, query: Tensor, key: Tensor, kernel_size: Any, dilation: Any = 1,
-        additional_keys: Tensor | None = None, is_causal: Any = False, rpb: Tensor | None = None,
-    ) -> Tensor:  # fmt: skip
+        self,
+        query: Tensor,
+        key: Tensor,
+        kernel_size: Any,
+        dilation: Any = 1,
+        additional_keys: Tensor | None = None,
+        is_causal: Any = False,
+        rpb: Tensor | None = None,
+    ) -> Tensor:
         options = window(kernel_size, dilation, is_causal)
         return self.operators.qk(query, key, rpb=rpb, additional_keys=additional_keys, **options)
 
     def qk_with_bias(
-        self, query: Tensor, key: Tensor, bias: Tensor | None, kernel_size: Any, dilation: Any = 1,
+        self,
+        query: Tensor,
+        key: Tensor,
+        bias: Tensor | None,
+        kernel_size: Any,
+        dilation: Any = 1,
         additional_keys: Tensor | None = None,
-    ) -> Tensor:  # fmt: skip
+    ) -> Tensor:
         return self.qk(query, key, kernel_size, dilation, additional_keys, rpb=bias)
 
     def qkrpb_14_0(self, query: Tensor, key: Tensor, rpb: Tensor, dilation: Any) -> Tensor:
@@ -58,31 +69,54 @@ class Functions:
         return self.av_14_6(attn, value, round(int(attn.shape[-1]) ** (1 / self.axes)), dilation)
 
     def av_14_6(
-        self, attn: Tensor, value: Tensor, kernel_size: Any, dilation: Any = 1,
-        additional_values: Tensor | None = None, is_causal: Any = False,
-    ) -> Tensor:  # fmt: skip
+        self,
+        attn: Tensor,
+        value: Tensor,
+        kernel_size: Any,
+        dilation: Any = 1,
+        additional_values: Tensor | None = None,
+        is_causal: Any = False,
+    ) -> Tensor:
         options = window(kernel_size, dilation, is_causal)
         return self.operators.av(attn, value, additional_values=additional_values, **options)
 
-    def _fused(self, tensors: Sequence[Tensor], scale: Any, **options: Any) -> Any:
+    def _fused(self, tensors: tuple[Tensor, Tensor, Tensor], scale: Any, **options: Any) -> Any:
         return self.operators.fused(*tensors, scale=scale or None, **options)  # 0 is the default
 
     def fused_17(
-        self, query: Tensor, key: Tensor, value: Tensor, kernel_size: Any, dilation: Any = 1,
-        is_causal: Any = False, rpb: Tensor | None = None, scale: float | None = None,
-        additional_keys: Tensor | None = None, additional_values: Tensor | None = None,
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        kernel_size: Any,
+        dilation: Any = 1,
+        is_causal: Any = False,
+        rpb: Tensor | None = None,
+        scale: float | None = None,
+        additional_keys: Tensor | None = None,
+        additional_values: Tensor | None = None,
         xformers_kwargs: Any = None,
-    ) -> Any:  # fmt: skip
+    ) -> Any:
         extras = {"additional_keys": additional_keys, "additional_values": additional_values}
         options = window(kernel_size, dilation, is_causal)
         return self._fused((query, key, value), scale, rpb=rpb, **extras, **options)
 
     def fused_20(
-        self, query: Tensor, key: Tensor, value: Tensor, kernel_size: Any, stride: Any = 1,
-        dilation: Any = 1, is_causal: Any = False, scale: float | None = None,
-        additional_keys: Tensor | None = None, additional_values: Tensor | None = None,
-        *, return_lse: bool = False, **hints: Any,
-    ) -> Any:  # fmt: skip
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        kernel_size: Any,
+        stride: Any = 1,
+        dilation: Any = 1,
+        is_causal: Any = False,
+        scale: float | None = None,
+        additional_keys: Tensor | None = None,
+        additional_values: Tensor | None = None,
+        *,
+        return_lse: bool = False,
+        **hints: Any,
+    ) -> Any:
         _ignore(hints)
         extras = {"additional_keys": additional_keys, "additional_values": additional_values}
         options = window(kernel_size, dilation, is_causal, stride)
@@ -92,9 +126,18 @@ class Functions:
         return self.fused_apply_17_4(*arguments)[0]
 
     def fused_apply_17_4(
-        self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, kernel_size: Any,
-        dilation: Any, is_causal: Any, scale: float, tiles: Any = None, backward_tiles: Any = None,
-    ) -> Any:  # fmt: skip
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        bias: Tensor | None,
+        kernel_size: Any,
+        dilation: Any,
+        is_causal: Any,
+        scale: float,
+        tiles: Any = None,
+        backward_tiles: Any = None,
+    ) -> Any:
         options = window(kernel_size, dilation, is_causal)
         return self.operators.fused(
             query, key, value, rpb=bias, scale=scale, return_lse=True, **options
@@ -118,9 +161,11 @@ def merge_attentions_20_0(
 
 
 def merge_attentions_21_5(
-    outputs: Sequence[Tensor], lse_tensors: Sequence[Tensor], torch_compile: bool = True,
+    outputs: Sequence[Tensor],
+    lse_tensors: Sequence[Tensor],
+    torch_compile: bool = True,
     use_autograd_fix: bool = True,
-) -> Any:  # fmt: skip
+) -> Any:
     return functional.merge_attentions(outputs, lse_tensors, return_lse=True)
 
 

@@ -50,15 +50,27 @@ class _Layer(NeighborhoodAttention):
 class Layer_14_0(_Layer):
     @_also_spelt(embed_dim="dim")
     def __init__(
-        self, dim: int, kernel_size: int, num_heads: int, qkv_bias: bool = True,
-        qk_scale: float | None = None, attn_drop: float = 0.0, proj_drop: float = 0.0,
+        self,
+        dim: int,
+        kernel_size: int,
+        num_heads: int,
+        qkv_bias: bool = True,
+        qk_scale: float | None = None,
+        attn_drop: float = 0.0,
+        proj_drop: float = 0.0,
         dilation: int | str | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         is_automatic = isinstance(dilation, str)
         self._build_square(
-            dim, num_heads, kernel_size=kernel_size, dilation=1 if is_automatic else dilation,
-            qkv_bias=qkv_bias, qk_scale=qk_scale, attn_drop=attn_drop, proj_drop=proj_drop,
-        )  # fmt: skip
+            dim,
+            num_heads,
+            kernel_size=kernel_size,
+            dilation=1 if is_automatic else dilation,
+            qkv_bias=qkv_bias,
+            qk_scale=qk_scale,
+            attn_drop=attn_drop,
+            proj_drop=proj_drop,
+        )
         if is_automatic:
             self.window_size = None
 
@@ -72,14 +84,28 @@ class Layer_14_0(_Layer):
 class Layer_14_5(_Layer):
     @_also_spelt(embed_dim="dim", rel_pos_bias="bias")
     def __init__(
-        self, dim: int, num_heads: int, kernel_size: int, dilation: int | None = 1,
-        bias: bool = True, qkv_bias: bool = True, qk_scale: float | None = None,
-        attn_drop: float = 0.0, proj_drop: float = 0.0,
-    ) -> None:  # fmt: skip
+        self,
+        dim: int,
+        num_heads: int,
+        kernel_size: int,
+        dilation: int | None = 1,
+        bias: bool = True,
+        qkv_bias: bool = True,
+        qk_scale: float | None = None,
+        attn_drop: float = 0.0,
+        proj_drop: float = 0.0,
+    ) -> None:
         self._build_square(
-            dim, num_heads, kernel_size=kernel_size, dilation=dilation, rel_pos_bias=bias,
-            qkv_bias=qkv_bias, qk_scale=qk_scale, attn_drop=attn_drop, proj_drop=proj_drop,
-        )  # fmt: skip
+            dim,
+            num_heads,
+            kernel_size=kernel_size,
+            dilation=dilation,
+            rel_pos_bias=bias,
+            qkv_bias=qkv_bias,
+            qk_scale=qk_scale,
+            attn_drop=attn_drop,
+            proj_drop=proj_drop,
+        )
 
 
 class Layer_17(_Layer):
@@ -87,15 +113,29 @@ class Layer_17(_Layer):
 
     @_also_spelt(embed_dim="dim", bias="rel_pos_bias")
     def __init__(
-        self, dim: int, num_heads: int, kernel_size: PerAxis, dilation: PerAxis | None = 1,
-        is_causal: PerAxis | None = False, rel_pos_bias: bool = False, qkv_bias: bool = True,
-        qk_scale: float | None = None, attn_drop: float = 0.0, proj_drop: float = 0.0,
+        self,
+        dim: int,
+        num_heads: int,
+        kernel_size: PerAxis,
+        dilation: PerAxis | None = 1,
+        is_causal: PerAxis | None = False,
+        rel_pos_bias: bool = False,
+        qkv_bias: bool = True,
+        qk_scale: float | None = None,
+        attn_drop: float = 0.0,
+        proj_drop: float = 0.0,
         use_experimental_ops: bool = False,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._build(
-            dim, num_heads, **window(kernel_size, dilation, is_causal), rel_pos_bias=rel_pos_bias,
-            qkv_bias=qkv_bias, qk_scale=qk_scale, attn_drop=attn_drop, proj_drop=proj_drop,
-        )  # fmt: skip
+            dim,
+            num_heads,
+            **window(kernel_size, dilation, is_causal),
+            rel_pos_bias=rel_pos_bias,
+            qkv_bias=qkv_bias,
+            qk_scale=qk_scale,
+            attn_drop=attn_drop,
+            proj_drop=proj_drop,
+        )
         self.attn_drop_rate = attn_drop
 
 
@@ -104,12 +144,24 @@ class Layer_20(_Layer):
 
     @_also_spelt(dim="embed_dim")
     def __init__(
-        self, embed_dim: int, num_heads: int, kernel_size: PerAxis, stride: PerAxis | None = 1,
-        dilation: PerAxis | None = 1, is_causal: PerAxis | None = False, qkv_bias: bool = True,
-        qk_scale: float | None = None, proj_drop: float = 0.0,
-    ) -> None:  # fmt: skip
+        self,
+        embed_dim: int,
+        num_heads: int,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = 1,
+        dilation: PerAxis | None = 1,
+        is_causal: PerAxis | None = False,
+        qkv_bias: bool = True,
+        qk_scale: float | None = None,
+        proj_drop: float = 0.0,
+    ) -> None:
         self._build(
-            embed_dim, num_heads, **window(kernel_size, dilation, is_causal, stride),
-            rel_pos_bias=False, qkv_bias=qkv_bias, qk_scale=qk_scale, proj_drop=proj_drop,
-        )  # fmt: skip
+            embed_dim,
+            num_heads,
+            **window(kernel_size, dilation, is_causal, stride),
+            rel_pos_bias=False,
+            qkv_bias=qkv_bias,
+            qk_scale=qk_scale,
+            proj_drop=proj_drop,
+        )
         self.embed_dim, self.na_dim = embed_dim, self.axes

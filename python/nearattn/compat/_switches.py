@@ -68,9 +68,11 @@ def switches() -> dict[str, Any]:
         state[name] = bool(mode)
 
     def use_fused_na(
-        mode: bool = True, kv_parallel: bool = True, use_flex_attention: bool = False,
+        mode: bool = True,
+        kv_parallel: bool = True,
+        use_flex_attention: bool = False,
         force_flex_attention: bool = False,
-    ) -> None:  # fmt: skip
+    ) -> None:
         put("use_fused_na", mode)
         put("use_kv_parallelism_in_fused_na", mode and kv_parallel)
 
