@@ -23,7 +23,8 @@ static void listed_case(void **state) {
     const int turn = op + (int)(entry - case_list);
     const backend *tier = &backends[turn % backend_count];
     if (large && tier->emulated) {
-      if (op == NEARATTN_QK || c.batch * c.heads < 1000) assert_passes(&c, op, turn % DTYPES, tier);
+      if (op == NEARATTN_QK || c.batch * c.heads < 10000)
+        assert_passes(&c, op, turn % DTYPES, tier);
     } else if (large) {
       run_everywhere(&c, op, turn % DTYPES);
     } else {

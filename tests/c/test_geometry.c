@@ -2,7 +2,7 @@
 #include "suite.h"
 #include "tiled/plan.h"
 
-#define LONGEST 26
+#define LONGEST 31
 #define LARGEST_KERNEL 13
 
 // A pass whose axis `a` is the 1D case `c`. The other axes have one token.
@@ -92,6 +92,9 @@ static void check_blocks(const test_case *c, const na_pass *pass, int a, const n
       if (na_is_empty(&block)) continue;
       expect(c, block.first[a] == covered && covered % tiling->tile[a] == 0, "the block", index[a]);
       covered = block.end[a];
+      const na_box halo = na_halo_of(pass, na_keys_own(pass->kind), false, &frame, &block);
+      expect(c, na_extent(&halo, a) <= na_widest_halo(pass, a, tiling->block[a]), "the widest halo",
+             index[a]);
     }
     expect(c, covered == na_owner_count(pass, &frame, a), "the cover", frame.residue[a]);
   }
@@ -122,6 +125,39 @@ static void check_plans(const test_case *c) {
 static void blocks_cover_each_owner_once_and_chunks_fit(void **state) {
   (void)state;
   for_every_axis(check_plans);
+}
+
+// Blocks on a GPU are any number of tiles long.
+static void check_widest_halos(const test_case *c) {
+  for (int i = 0; i < 2 * LONGEST; i++) {
+    const na_pass pass = pass_of(c, 2, i % 2 ? NA_MIX_KEYS : NA_MIX);
+    const int owners = 1 + i / 2, blocks = (int)na_ceil_div(na_longest_count(&pass, 2), owners);
+    const na_tiling tiling = {{1, 1, 1}, {1, 1, owners}, {1, 1, blocks}, {{0}}};
+    check_blocks(c, &pass, 2, &tiling);
+  }
+}
+
+static void no_halo_is_wider_than_the_widest(void **state) {
+  (void)state;
+  for_every_axis(check_widest_halos);
+}
+
+// A rounded reciprocal goes wrong first just below a multiple, and at large positions.
+static void aligning_to_a_stride_is_exact(void **state) {
+  (void)state;
+  uint64_t seed = 1;
+  for (int i = 0; i < 200000; i++) {
+    const int64_t power = INT64_C(1) << random_in(&seed, 1, 29);
+    const int stride =
+        i < 5000 ? 1 + i : (int)random_in(&seed, power / 2, i % 2 ? power : power / 2 + 1);
+    const na_window window = na_make_window(stride, stride, false);
+    const int multiples[] = {stride, (int)random_in(&seed, 1, INT32_MAX / stride) * stride,
+                             INT32_MAX / stride * stride};
+    for (int m = 0; m < COUNT(multiples); m++) {
+      assert_int_equal(na_align_to_stride(&window, multiples[m]), multiples[m]);
+      assert_int_equal(na_align_to_stride(&window, multiples[m] - 1), multiples[m] - stride);
+    }
+  }
 }
 
 static void chunks_cover_a_box_once(void **state) {
@@ -175,6 +211,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(the_reference_gives_known_windows),
                                      cmocka_unit_test(a_halo_is_exactly_what_its_owners_touch),
                                      cmocka_unit_test(blocks_cover_each_owner_once_and_chunks_fit),
+                                     cmocka_unit_test(no_halo_is_wider_than_the_widest),
+                                     cmocka_unit_test(aligning_to_a_stride_is_exact),
                                      cmocka_unit_test(chunks_cover_a_box_once)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

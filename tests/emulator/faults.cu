@@ -9,7 +9,7 @@ NA_KERNEL(exchange_faults, fault_parameter, p, FAULT_THREADS, 1) {
   const char *source = reinterpret_cast<const char *>(p.words + t);
   if (mistake == GLOBAL_MISALIGNED) source += 2;
   if (mistake == GLOBAL_OUT_OF_BOUNDS) source += 4 * (FAULT_WORDS - FAULT_THREADS + 1);
-  copy_async<4>(4 * t, source);
+  copy_async<4>(shared_start() + 4 * t, source);
   if (mistake != NO_WAIT_COPIES) wait_copies();
   if (mistake == SYNC_WARP_FOR_SYNC_BLOCK) {
     sync_warp();
@@ -18,24 +18,25 @@ NA_KERNEL(exchange_faults, fault_parameter, p, FAULT_THREADS, 1) {
   } else if (mistake != NO_SYNC_BLOCK_BEFORE_LOAD) {
     sync_block();
   }
-  const int other_warps = load_shared<int>(4 * (t ^ 32) + (mistake == SHARED_MISALIGNED ? 2 : 0));
+  const int other_warps =
+      load_shared<int>(shared_start() + 4 * (t ^ 32) + (mistake == SHARED_MISALIGNED ? 2 : 0));
   if (mistake != NO_SYNC_BLOCK_BEFORE_STORE) sync_block();
   if (mistake == NO_SYNC_BLOCK_BEFORE_STORE && t >= 32) return;
-  store_shared(mistake == STORES_COLLIDE ? 0 : 4 * t, other_warps);
+  store_shared(shared_start() + (mistake == STORES_COLLIDE ? 0 : 4 * t), other_warps);
   if (mistake == SHUFFLE_FOR_SYNC_WARP || (mistake == DIVERGENT_SHUFFLE && t % 2)) {
     shuffle_xor(0, 1);
   } else {
     sync_warp();
   }
-  store_global(p.words + t, load_shared<int>(4 * (t ^ 1)));
+  store_global(p.words + t, load_shared<int>(shared_start() + 4 * (t ^ 1)));
   const int unwritten = mistake == SHARED_OUT_OF_BOUNDS ? FAULT_WORDS : FAULT_WORDS - 1;
-  store_global(p.words + FAULT_THREADS + t, load_shared<int>(4 * unwritten));
+  store_global(p.words + FAULT_THREADS + t, load_shared<int>(shared_start() + 4 * unwritten));
 }
 
 // One warp's requests of known cost.
 NA_KERNEL(stride_faults, fault_parameter, p, 32, 1) {
   const int word = thread_index() * p.choice;
   load_global<int>(p.words + word);
-  load_shared<int>(4 * word);
-  load_shared<Bytes<16> >(16 * (word % (FAULT_WORDS / 4)));
+  load_shared<int>(shared_start() + 4 * word);
+  load_shared<Bytes<16> >(shared_start() + 16 * (word % (FAULT_WORDS / 4)));
 }

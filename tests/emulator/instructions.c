@@ -75,9 +75,9 @@ static void ldmatrix(void *const lanes[WARP]) {
   }
 }
 
-void emu_ldmatrix(uint32_t out[4], bool transpose, int offset, emu_site site) {
+void emu_ldmatrix(uint32_t out[4], bool transpose, int shared, emu_site site) {
   matrix_load load = {{0}, out, transpose};
-  memcpy(load.row, emu_load_shared(offset, sizeof load.row, site), sizeof load.row);
+  memcpy(load.row, emu_load_shared(shared, sizeof load.row, site), sizeof load.row);
   meet_warp(ldmatrix, &load, site);
 }
 

@@ -6,7 +6,6 @@
 
 #define WARP 32
 #define MAX_THREADS 1024
-#define MAX_SHARED (227 * 1024)
 
 #pragma GCC visibility push(hidden)
 

@@ -7,6 +7,7 @@
 #include "numbers.h"
 
 #define POISON 0xff
+#define SHARED_END (EMU_SHARED_START + 227 * 1024)
 #define MAPPED_BYTES (1 << 28)  // from here on, an allocation takes memory only where it is written
 
 typedef struct allocation {
@@ -86,8 +87,8 @@ void *emu_store_global(void *address, int size, emu_site site) {
 typedef uint64_t stamp;
 #define IN_FLIGHT UINT64_MAX  // the store of an asynchronous copy that has not been waited for
 
-static _Alignas(16) unsigned char shared[MAX_SHARED];
-static stamp stored[MAX_SHARED], loaded[MAX_SHARED];
+static _Alignas(16) unsigned char shared[SHARED_END];
+static stamp stored[SHARED_END], loaded[SHARED_END];
 static stamp now, block_barrier, warp_barriers[MAX_THREADS / WARP];
 
 void order_warp_memory(void) { warp_barriers[emu_here.thread / WARP] = now += MAX_THREADS; }
@@ -101,70 +102,70 @@ static bool races(stamp earlier) {
   return other / WARP != warp || earlier >= warp_barriers[warp];
 }
 
-__attribute__((noreturn)) static void race(const char *access, int offset,
-                                           const char *earlier_access, stamp earlier,
-                                           emu_site site) {
+__attribute__((noreturn)) static void race(const char *access, int at, const char *earlier_access,
+                                           stamp earlier, emu_site site) {
   if (earlier == IN_FLIGHT) {
-    fault(site, "shared %s at %d races with a copy_async that was not waited for", access, offset);
+    fault(site, "shared %s at %d races with a copy_async that was not waited for", access, at);
   }
   fault(site, "shared %s at %d races with a %s by thread %d: no barrier lies between them", access,
-        offset, earlier_access, (int)(earlier % MAX_THREADS));
+        at, earlier_access, (int)(earlier % MAX_THREADS));
 }
 
-static void check_shared(int kind, int offset, int size, emu_site site) {
-  if (counting) count_access(kind, (uintptr_t)offset, size, site);
-  if (offset >= 0 && offset <= running->shared_bytes - size && !(offset & (size - 1))) return;
-  fault(site, "shared access of %d bytes at %d of %d is %s", size, offset, running->shared_bytes,
-        offset & (size - 1) ? "misaligned" : "out of bounds");
+static void check_shared(int kind, int at, int size, emu_site site) {
+  const int end = EMU_SHARED_START + running->shared_bytes;
+  if (counting) count_access(kind, (uintptr_t)at, size, site);
+  if (at >= EMU_SHARED_START && at <= end - size && !(at & (size - 1))) return;
+  fault(site, "shared access of %d bytes at %d, in [%d, %d), is %s", size, at, EMU_SHARED_START,
+        end, at & (size - 1) ? "misaligned" : "out of bounds");
 }
 
-const void *emu_load_shared(int offset, int size, emu_site site) {
-  check_shared(SHARED_LOAD, offset, size, site);
-  if (races(stored[offset])) race("load", offset, "store", stored[offset], site);
-  loaded[offset] = now + (stamp)emu_here.thread;
-  return shared + offset;
+const void *emu_load_shared(int at, int size, emu_site site) {
+  check_shared(SHARED_LOAD, at, size, site);
+  if (races(stored[at])) race("load", at, "store", stored[at], site);
+  loaded[at] = now + (stamp)emu_here.thread;
+  return shared + at;
 }
 
 // Threads may race to store the same value. NULL stands for a value that comes later.
-static void write_shared(int offset, const unsigned char *value, int size, emu_site site) {
-  check_shared(SHARED_STORE, offset, size, site);
-  for (int i = offset; i < offset + size; i++) {
+static void write_shared(int at, const unsigned char *value, int size, emu_site site) {
+  check_shared(SHARED_STORE, at, size, site);
+  for (int i = at; i < at + size; i++) {
     if (races(loaded[i])) race("store", i, "load", loaded[i], site);
-    if (races(stored[i]) && (!value || stored[i] == IN_FLIGHT || shared[i] != value[i - offset])) {
+    if (races(stored[i]) && (!value || stored[i] == IN_FLIGHT || shared[i] != value[i - at])) {
       race("store", i, "store", stored[i], site);
     }
   }
-  for (int i = offset; i < offset + size; i++) {
-    shared[i] = value ? value[i - offset] : POISON;
+  for (int i = at; i < at + size; i++) {
+    shared[i] = value ? value[i - at] : POISON;
     stored[i] = value ? now + (stamp)emu_here.thread : IN_FLIGHT;
   }
 }
 
-void emu_store_shared(int offset, const void *value, int size, emu_site site) {
-  write_shared(offset, value, size, site);
+void emu_store_shared(int at, const void *value, int size, emu_site site) {
+  write_shared(at, value, size, site);
 }
 
-// Each thread's copies in flight are a list, linked through their offsets in shared memory.
+// Each thread's copies in flight are a list, linked through their addresses in shared memory.
 static struct {
   const void *source;
   int size, next;
-} copies[MAX_SHARED / 4];
-static int last_copy[MAX_THREADS];  // offset + 1, or 0
+} copies[SHARED_END / 4];
+static int last_copy[MAX_THREADS];  // 0 ends a list
 
-void emu_copy_async(int offset, const void *address, int size, emu_site site) {
+void emu_copy_async(int at, const void *address, int size, emu_site site) {
   check_global(GLOBAL_LOAD, address, size, site);
-  write_shared(offset, NULL, size, site);
-  copies[offset / 4].source = address;
-  copies[offset / 4].size = size;
-  copies[offset / 4].next = last_copy[emu_here.thread];
-  last_copy[emu_here.thread] = offset + 1;
+  write_shared(at, NULL, size, site);
+  copies[at / 4].source = address;
+  copies[at / 4].size = size;
+  copies[at / 4].next = last_copy[emu_here.thread];
+  last_copy[emu_here.thread] = at;
 }
 
 static void land_copies(int thread, bool with_data) {
-  for (int *last = &last_copy[thread]; *last; *last = copies[(*last - 1) / 4].next) {
-    const int offset = *last - 1, size = copies[offset / 4].size;
-    if (with_data) memcpy(shared + offset, copies[offset / 4].source, (size_t)size);
-    for (int i = offset; i < offset + size; i++) stored[i] = now + (stamp)thread;
+  for (int *last = &last_copy[thread]; *last; *last = copies[*last / 4].next) {
+    const int at = *last, size = copies[at / 4].size;
+    if (with_data) memcpy(shared + at, copies[at / 4].source, (size_t)size);
+    for (int i = at; i < at + size; i++) stored[i] = now + (stamp)thread;
   }
 }
 
@@ -173,5 +174,5 @@ void emu_wait_copies(void) { land_copies(emu_here.thread, true); }
 void begin_block_memory(void) {
   for (int thread = 0; thread < MAX_THREADS; thread++) land_copies(thread, false);
   order_block_memory();
-  memset(shared, POISON, (size_t)running->shared_bytes);
+  memset(shared + EMU_SHARED_START, POISON, (size_t)running->shared_bytes);
 }

@@ -55,16 +55,15 @@ NA_DEVICE T shuffle_xor(T value, int mask, CALLER) {
   return shuffle(value, emu_here.thread ^ mask, site);
 }
 
-// Not 0, as on SM 90, so that an address that leaves it out is wrong here too.
-NA_DEVICE int shared_start() { return 1024; }
+NA_DEVICE int shared_start() { return EMU_SHARED_START; }
 
 template <typename T>
-NA_DEVICE T load_shared(int offset, CALLER) {
-  return value_at<T>(emu_load_shared(offset - shared_start(), sizeof(T), site));
+NA_DEVICE T load_shared(int shared, CALLER) {
+  return value_at<T>(emu_load_shared(shared, sizeof(T), site));
 }
 template <typename T>
-NA_DEVICE void store_shared(int offset, T value, CALLER) {
-  emu_store_shared(offset - shared_start(), &value, sizeof value, site);
+NA_DEVICE void store_shared(int shared, T value, CALLER) {
+  emu_store_shared(shared, &value, sizeof value, site);
 }
 template <typename T>
 NA_DEVICE T load_global(const void *address, CALLER) {
@@ -76,12 +75,12 @@ NA_DEVICE void store_global(void *address, T value, CALLER) {
 }
 
 template <int BYTES>
-NA_DEVICE void copy_async(int offset, const void *address, CALLER) {
+NA_DEVICE void copy_async(int shared, const void *address, CALLER) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16, "the sizes of cp.async");
 #if __CUDA_ARCH__ >= 800
-  emu_copy_async(offset - shared_start(), address, BYTES, site);
+  emu_copy_async(shared, address, BYTES, site);
 #else
-  emu_store_shared(offset - shared_start(), emu_load_global(address, BYTES, site), BYTES, site);
+  emu_store_shared(shared, emu_load_global(address, BYTES, site), BYTES, site);
 #endif
 }
 NA_DEVICE void wait_copies() { emu_wait_copies(); }
@@ -103,8 +102,8 @@ NA_DEVICE uint32_t pack_bf16(float first, float second) {
 // Each instruction exists from the architecture that the PTX ISA gives, whatever tiers.h says.
 #if __CUDA_ARCH__ >= 750
 template <bool TRANSPOSE>
-NA_DEVICE void load_matrices(uint32_t (&out)[4], int offset, CALLER) {
-  emu_ldmatrix(out, TRANSPOSE, offset - shared_start(), site);
+NA_DEVICE void load_matrices(uint32_t (&out)[4], int shared, CALLER) {
+  emu_ldmatrix(out, TRANSPOSE, shared, site);
 }
 
 NA_DEVICE void mma_f16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, CALLER) {

@@ -85,6 +85,9 @@ static void every_size_of_shared_memory(void **state) {
     const backend b = gpu(i);
     assert_passes(&c, NEARATTN_FUSED_BACKWARD, i % DTYPES, &b);
   }
+  const test_case widest = case_of("size=2 kernel=2 dim=4096 value_dim=8");
+  const backend smallest = gpu(0);
+  assert_passes(&widest, NEARATTN_FUSED_BACKWARD, NEARATTN_FLOAT64, &smallest);
 }
 
 static void no_code_for_this_gpu(void **state) {

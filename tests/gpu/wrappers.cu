@@ -35,7 +35,7 @@ NA_DEVICE void probe_threads(const Probe &probe) {
 // Leaves each thread's random words at 32 * thread_index() in shared memory.
 NA_DEVICE void probe_copies(const Probe &probe) {
   const uint32_t *source = (*probe.p.input)[probe.thread];
-  const int row = 32 * thread_index();
+  const int row = shared_start() + 32 * thread_index();
   copy_async<16>(row, source);
   copy_async<8>(row + 16, source + 4);
   copy_async<4>(row + 24, source + 6);
@@ -43,7 +43,8 @@ NA_DEVICE void probe_copies(const Probe &probe) {
   wait_copies();
   sync_block();
   for (int i = 0; i < PROBE_WORDS; i++) {
-    give(probe, PROBE_copy_async, i, load_shared<uint32_t>((row ^ 32 * 35) + 4 * i));
+    give(probe, PROBE_copy_async, i,
+         load_shared<uint32_t>(shared_start() + 32 * (thread_index() ^ 35) + 4 * i));
   }
 }
 
@@ -75,7 +76,7 @@ NA_DEVICE void probe_numbers(const Probe &probe) {
 
 #if __CUDA_ARCH__ >= NA_F16_MMA_SM
 NA_DEVICE void probe_load_matrices(const Probe &probe) {
-  const int row = 16 * (probe.random[2] % (2 * PROBE_THREADS));
+  const int row = shared_start() + 16 * (probe.random[2] % (2 * PROBE_THREADS));
   uint32_t plain[4], transposed[4];
   load_matrices<false>(plain, row);
   load_matrices<true>(transposed, row);
@@ -98,27 +99,27 @@ NA_DEVICE void probe_mma(const Probe &probe, int result, Pack pack, Mma mma) {
   for (int i = 0; i < 4; i++) give(probe, result, i, bits_of(c[i]));
 }
 
-// Multiplies the 16 x 16 matrix at the start of shared memory by the 16 x 8 one at 512, both
+// Multiplies the 16 x 16 matrix at the start of shared memory by the 16 x 8 one after it, both
 // row-major, and compares with plain loops. Unlike the rest, this needs no twin to be believed.
 NA_DEVICE void probe_product(const Probe &probe) {
-  const int lane = thread_index() % 32;
+  const int lane = thread_index() % 32, left = shared_start(), right = left + 512;
   sync_block();
   for (int i = 0; i < 3; i++) {
-    store_shared(12 * thread_index() + 4 * i,
+    store_shared(left + 12 * thread_index() + 4 * i,
                  pack_f16(small_integer(probe.random[5], i), small_integer(probe.random[6], i)));
   }
   sync_block();
   uint32_t a[4], b[4];
-  load_matrices<false>(a, lane % 16 * 32 + lane / 16 * 16);
-  load_matrices<true>(b, 512 + lane % 16 * 16);
+  load_matrices<false>(a, left + lane % 16 * 32 + lane / 16 * 16);
+  load_matrices<true>(b, right + lane % 16 * 16);
   float c[4] = {};
   mma_f16(c, a, b[0], b[1]);
   for (int i = 0; i < 4; i++) {
     const int row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;
     float sum = 0;
     for (int k = 0; k < 16; k++) {
-      sum += widen_f16(load_shared<uint16_t>(32 * row + 2 * k)) *
-             widen_f16(load_shared<uint16_t>(512 + 16 * k + 2 * column));
+      sum += widen_f16(load_shared<uint16_t>(left + 32 * row + 2 * k)) *
+             widen_f16(load_shared<uint16_t>(right + 16 * k + 2 * column));
     }
     give(probe, PROBE_product_right, i, c[i] == sum);
   }
