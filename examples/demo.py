@@ -21,7 +21,7 @@ from transformers import DinatConfig, DinatForImageClassification  # noqa: E402
 SIZE = 224
 MEAN, STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 # Where to look from, as fractions of the height and width, and in which colour.
-PIXELS = {"red": (0.4, 0.35), "cyan": (0.75, 0.65), "yellow": (0.03, 0.96)}
+PIXELS = {"red": (0.4, 0.35), "cyan": (0.75, 0.6), "yellow": (0.03, 0.96)}
 TOLERANCE = 1e-4  # between two fp32 runs of 18 layers
 
 
@@ -87,8 +87,10 @@ def draw(photo, attentions, config, path):
             weights = attention_map(attn.detach().cpu(), config.kernel_size, dilation, row, column)
             rows, columns = weights.nonzero().T
             areas = weights[rows, columns] / weights.max() * (250 / side) ** 2
-            axes.scatter(columns + 0.5, rows + 0.5, areas, colour, "s", alpha=0.6, linewidths=0)
-            axes.scatter(column + 0.5, row + 0.5, 70, colour, "X", edgecolors="black")
+            axes.scatter(
+                columns + 0.5, rows + 0.5, areas, c=colour, marker="s", alpha=0.6, linewidths=0
+            )
+            axes.scatter(column + 0.5, row + 0.5, 70, c=colour, marker="X", edgecolors="black")
         axes.set_title(f"stage {stage}: {side} x {side} tokens, dilation {dilation}")
         axes.set_axis_off()
     figure.suptitle("Attention from each cross; a square's area is its weight, averaged over heads")

@@ -146,6 +146,8 @@ def _make_plan(
 def validate(operator: Operator, tensors: Tensors, window: Window, scale: float | None) -> None:
     """The library's checks for tensors that it will not see: meta, fake, or on another device.
     Sizes that are symbols or being traced are left to the call that has their values."""
+    if torch.compiler.is_dynamo_compiling():
+        return
     layouts = [(*t.shape, *t.stride()) for t in tensors if t is not None]
     if all(type(number) is int for layout in layouts for number in layout):
         wanted = [bool(operator.backward)] * len(operator.writes)

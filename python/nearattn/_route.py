@@ -17,6 +17,10 @@ from ._shortcut import KERNEL_DEVICES
 from ._window import Window
 
 _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+# Listed ahead, because Dynamo cannot trace is_autocast_available in PyTorch 2.5.
+_AUTOCAST_DEVICES = tuple(
+    filter(torch.amp.is_autocast_available, ("cpu", "cuda", "mps", "xpu", "xla", "hpu", "mtia"))
+)
 _plain_forced = False
 
 
@@ -38,7 +42,7 @@ def _warn_once(device: str) -> None:
 
 
 def _is_autocasting(device: str) -> bool:
-    return device != "meta" and torch.is_autocast_enabled(device)
+    return device in _AUTOCAST_DEVICES and torch.is_autocast_enabled(device)
 
 
 def _autocast(operator: Operator, tensors: Tensors) -> Tensors:
@@ -58,8 +62,7 @@ def _autocast(operator: Operator, tensors: Tensors) -> Tensors:
 
 
 def _run_plain(operator: Operator, tensors: Tensors, window: Window, scale: float | None) -> Any:
-    if not is_dynamo_compiling():
-        validate(operator, tensors, window, scale)
+    validate(operator, tensors, window, scale)
     device = tensors[0].device.type
     if _is_autocasting(device):
         with torch.autocast(device, enabled=False):
@@ -85,6 +88,7 @@ def route(
     if any(hasattr(t, "device_mesh") for t in tensors):
         from ._sharded import run_sharded  # slow to import
 
+        validate(operator, tensors, window, scale)  # so that every rank refuses alike
         return run_sharded(
             operator, tensors, window, lambda local: route(operator, local, window, scale, wanted)
         )

@@ -15,7 +15,8 @@ def _splits(operator: Operator, first: DTensor, kv_heads: int) -> list[str | Non
     gathered, as are heads that would part from their keys and values."""
     head_axis = operator.head_axis(operator.reads[0], first.dim())
     splits: list[str | None] = []
-    for ranks, placement in zip(first.device_mesh.shape, first.placements, strict=True):
+    for mesh_axis, placement in enumerate(first.placements):
+        ranks = first.device_mesh.size(mesh_axis)
         if placement == Shard(0):
             splits.append("batch")
         elif placement == Shard(head_axis) and kv_heads % ranks == 0:

@@ -52,6 +52,22 @@ def check_dtensor(mesh, kind, split, kv_heads=2):
         assert_close(result.full_tensor(), expected)
 
 
+def check_plain_bias_beside_dtensors(mesh):
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    x, rpb = torch.randn(4, 9, 2, 8).double(), torch.randn(2, 5).double().requires_grad_()
+    shards = distribute_tensor(x, mesh, [Shard(0)])
+
+    def attend(x):
+        return nearattn.na1d(x, x, x, 3, rpb=rpb)
+
+    (expected,) = torch.autograd.grad(attend(x).sum(), rpb)
+    for function in (attend, torch.compile(attend, fullgraph=True, backend="aot_eager")):
+        assert_close(torch.autograd.grad(function(shards).full_tensor().sum(), rpb)[0], expected)
+    with pytest.raises(ValueError, match=r"key has shape \[3, 9, 2, 8\], expected \[4, "):
+        nearattn.na1d(shards, x[:3], shards, 3)
+
+
 def worker(rank, meeting):
     torch.set_num_threads(1)
     timeout = datetime.timedelta(seconds=120)
@@ -62,6 +78,7 @@ def worker(rank, meeting):
         for split in ("batch", "heads", "space"):
             check_dtensor(mesh, kind, split)
         check_dtensor(mesh, kind, "heads", kv_heads=1)
+    check_plain_bias_beside_dtensors(mesh)
     dist.barrier()
     dist.destroy_process_group()
 

@@ -6,7 +6,6 @@ import nearattn
 import pytest
 import torch
 from cases import CASES, KINDS, TINY, assert_same_bits, check_against_definition, with_gradients
-from nearattn import _route
 from reference import BOUNDS, assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
@@ -241,17 +240,30 @@ def test_flop_counter(kind, forward, backward):
     }
 
 
-def test_device_without_kernels_runs_plain_pytorch_with_one_warning(monkeypatch):
-    """The CPU plays the part of such a device."""
-    monkeypatch.setattr(_route, "KERNEL_DEVICES", ())
-    _route._warn_once.cache_clear()
-    with (
-        pytest.warns(UserWarning, match="no kernels for this cpu device") as warned,
-        Recorder() as recorder,
-    ):
+def test_device_without_kernels_runs_plain_pytorch_with_one_warning():
+    """PyTorch's own "lazy" device is one that every machine has."""
+    try:
+        pytest.importorskip("torch._lazy.ts_backend").init()
+    except RuntimeError as error:
+        pytest.skip(f"no lazy device: {error}")
+    with pytest.warns(UserWarning, match="no kernels for this lazy device") as warned:
         for kind in KINDS:
-            check_against_definition(TINY, kind, TINY.inputs(kind, torch.bfloat16))
+            check_against_definition(TINY, kind, TINY.inputs(kind, torch.float32, "lazy"))
         with pytest.raises(ValueError, match="axis 0 has length 2"):
-            nearattn.na1d(*torch.zeros(3, 1, 2, 1, 4), 3)
-    assert len(warned) == 1
-    assert not recorder.calls
+            nearattn.na1d(*torch.zeros(3, 1, 2, 1, 4).to("lazy"), 3)
+    assert sum("no kernels" in str(warning.message) for warning in warned) == 1
+
+
+def test_plain_form_compiles_and_keeps_fp32_sums_under_autocast():
+    tensors = CASES["2d-nat"].inputs("fused", torch.bfloat16)
+
+    def attend(tensors):
+        return nearattn.na2d(**tensors, kernel_size=7)
+
+    with nearattn.plain_pytorch():
+        expected = attend(tensors)
+        with torch.autocast("cpu", torch.bfloat16):
+            assert torch.equal(attend(tensors), expected)
+            assert torch.equal(
+                torch.compile(attend, fullgraph=True, backend="eager")(tensors), expected
+            )
