@@ -34,8 +34,10 @@ int list_cuda_backends(backend list[MAX_BACKENDS]) {
     nearattn_cuda_device info;
     if (nearattn_cuda_device_info(i, &info) != NEARATTN_OK) continue;
     const bool emulated = strstr(info.name, "Emulated");
-    list[count] = (backend){
-        .device = NEARATTN_CUDA(i), .emulated = emulated, .guard_bytes = emulated ? 0 : 256};
+    list[count] = (backend){.device = NEARATTN_CUDA(i),
+                            .code_sm = info.code_sm,
+                            .emulated = emulated,
+                            .guard_bytes = emulated ? 0 : 256};
     snprintf(list[count++].name, sizeof list->name, "sm%d", info.code_sm);
   }
   return count;

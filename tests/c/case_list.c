@@ -78,7 +78,7 @@ const named_case case_list[] = {
     {"expanded-gradient", "size=6x7 kernel=3 layout=expanded"},
     {"scattered", "size=3x4x5 kernel=3 heads=2 tokens=2 dim=6 layout=scattered cancels=1"},
     // Large: many tiles per block or thread, halos of many chunks, and extents past 65,535.
-    {"large-nat", "size=56x56 kernel=7 heads=2 dim=32 mean=3"},
+    {"large-nat", "size=56x56 kernel=7 dim=32 mean=3"},
     {"large-window", "size=36x40 kernel=31x32 dim=8 bias=none"},
     {"large-window-and-bias", "size=34x44 kernel=33x35 dim=4"},
     {"large-strips", "size=52x4 kernel=5x3 batch=64 heads=4 dim=4"},

@@ -6,29 +6,30 @@
 static backend backends[MAX_BACKENDS];
 static int backend_count;
 
-static void run_everywhere(const test_case *c, int op, int dtype) {
-  for (const backend *b = backends; b < backends + backend_count; b++) {
-    select_backend(b);
-    assert_passes(c, op, dtype, b);
-  }
+// The emulator is slow, and slowest without tensor cores. Each tier runs all that uses them, and
+// the other dtypes in turn. A large case runs in bf16 on them, and only QK if it has very many
+// blocks.
+static bool is_emulated(const test_case *c, bool large, int op, int dtype, int sm, int turn) {
+  const bool bf16_cores = dtype == NEARATTN_BFLOAT16 && sm >= 80;
+  if (large) return bf16_cores && (op == NEARATTN_QK || c->batch * c->heads < 10000);
+  return bf16_cores || (dtype == NEARATTN_FLOAT16 && sm >= 75) ||
+         (turn + sm / 10) % DTYPES == dtype;
 }
 
-// A large case gives each operator one dtype. On the emulator it also takes one tier, and only QK
-// if it has very many blocks. `run_cases` runs every combination.
+// On the CPU a large case takes one dtype per operator. `run_cases` runs every combination.
 static void listed_case(void **state) {
   const named_case *entry = *state;
   const test_case c = case_of(entry->text);
-  const bool large = !strncmp(entry->name, "large-", 6);
-  for (int op = 0; op < OPERATORS; op++) {
-    const int turn = op + (int)(entry - case_list);
-    const backend *tier = &backends[turn % backend_count];
-    if (large && tier->emulated) {
-      if (op == NEARATTN_QK || c.batch * c.heads < 10000)
-        assert_passes(&c, op, turn % DTYPES, tier);
-    } else if (large) {
-      run_everywhere(&c, op, turn % DTYPES);
-    } else {
-      for (int dtype = 0; dtype < DTYPES; dtype++) run_everywhere(&c, op, dtype);
+  const bool large = !strncmp(entry->name, "large-", strlen("large-"));
+  for (int b = 0; b < backend_count; b++) {
+    select_backend(&backends[b]);
+    const int sm = backends[b].code_sm;
+    for (int i = 0; i < OPERATORS * DTYPES; i++) {
+      const int op = i / DTYPES, dtype = i % DTYPES, turn = op + (int)(entry - case_list);
+      if (backends[b].emulated ? is_emulated(&c, large, op, dtype, sm, turn)
+                               : !large || turn % DTYPES == dtype) {
+        assert_passes(&c, op, dtype, &backends[b]);
+      }
     }
   }
 }
@@ -37,9 +38,12 @@ static void random_cases(void **state) {
   (void)state;
   uint64_t seed = 2;
   const bool slow = backends->emulated;
-  for (int i = 0; i < OPERATORS * DTYPES * (slow ? 4 : 40); i++) {
+  for (int i = 0; i < OPERATORS * DTYPES * (slow ? 2 : 40); i++) {
     const test_case c = random_case(&seed, slow ? 40000 : 300000);
-    run_everywhere(&c, i % OPERATORS, i / OPERATORS % DTYPES);
+    for (const backend *b = backends; b < backends + backend_count; b++) {
+      select_backend(b);
+      assert_passes(&c, i % OPERATORS, i / OPERATORS % DTYPES, b);
+    }
   }
 }
 

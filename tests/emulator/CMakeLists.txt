@@ -50,6 +50,12 @@ add_emulator_test(traffic 90 print_traffic --lines fused bf16 "size=8x8 kernel=3
 add_emulator_test(far_strides 80 run_large strides cuda)
 add_emulator_test(fuzz_random "60 75 80" fuzz_random)
 
+# The planner cuts small problems into one step per block, to fill a GPU. With that turned off, they
+# walk whole strips as large ones do.
+add_program(run_long_strips "../c/run_cases.c;${PROJECT_SOURCE_DIR}/src/cuda/plan.c" nearattn_static)
+target_compile_definitions(run_long_strips PRIVATE NA_FEWEST_BLOCKS=1)
+add_emulator_test(long_strips "60 80" run_long_strips --backend cuda --random 192)
+
 if(TARGET cmocka)
   add_emulated(80 faults faults.cu)
   add_program(test_emulator test_emulator.c nearattn emulator cmocka)
