@@ -7,7 +7,7 @@ import torch
 from cases import KINDS, TINY, Case, assert_same_bits, with_gradients
 from reference import assert_close
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
-from torch.func import grad, jvp, vmap
+from torch.func import grad, jacrev, jvp, vjp, vmap
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.checkpoint import checkpoint
 
@@ -103,6 +103,8 @@ TRANSFORMS = {
     "grad": lambda f, x, t: grad(loss(f))(x),
     "jvp": lambda f, x, t: along(f, t)(x),
     "dual": dual,
+    "vjp": lambda f, x, t: vjp(f, x)[1](f(t)),
+    "jacrev": lambda f, x, t: jacrev(f)(x),
     "vmap": lambda f, x, t: vmap(f, in_dims=1)(stacked(x, t)),
     "vmap-of-one-input": first_mapped,
     "per-sample-grad": lambda f, x, t: first_mapped(grad(loss(f)), x, t),
