@@ -83,6 +83,7 @@ const named_case case_list[] = {
     {"large-window-and-bias", "size=34x44 kernel=33x35 dim=4"},
     {"large-strips", "size=52x4 kernel=5x3 batch=64 heads=4 dim=4"},
     {"large-bias-sums", "size=5 kernel=3 batch=2100 dim=4"},
+    {"large-bias", "size=2 kernel=2 batch=0 heads=700000"},
     {"large-axis", "size=66000 kernel=3 dim=2"},
     {"large-batch", "size=2 kernel=2 batch=66000 dim=1"},
     {"large-heads", "size=2 kernel=2 heads=66000 dim=1"},

@@ -7,11 +7,13 @@ static backend backends[MAX_BACKENDS];
 static int backend_count;
 
 // The emulator is slow, and slowest without tensor cores. Each tier runs all that uses them, and
-// the other dtypes in turn. A large case runs in bf16 on them, and only QK if it has very many
+// the other dtypes in turn. A large case runs in bf16 on them, and one operator if it has very many
 // blocks.
 static bool is_emulated(const test_case *c, bool large, int op, int dtype, int sm, int turn) {
   const bool bf16_cores = dtype == NEARATTN_BFLOAT16 && sm >= 80;
-  if (large) return bf16_cores && (op == NEARATTN_QK || c->batch * c->heads < 10000);
+  const bool many_blocks = c->batch > 10000 || c->heads > 10000;
+  if (large)
+    return bf16_cores && (!many_blocks || op == (c->batch ? NEARATTN_QK : NEARATTN_QK_BACKWARD));
   return bf16_cores || (dtype == NEARATTN_FLOAT16 && sm >= 75) ||
          (turn + sm / 10) % DTYPES == dtype;
 }

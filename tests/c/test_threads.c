@@ -1,5 +1,6 @@
 // The CPU back end among threads: its own pool, a caller's parallel-for, and fork.
 #define _GNU_SOURCE
+#include <glob.h>
 #include <stdatomic.h>
 
 #include "suite.h"
@@ -25,6 +26,13 @@ static bool a_threaded_call_passes(void) {
          !run_case(&c, NEARATTN_FUSED_BACKWARD, NEARATTN_FLOAT32, &on_cpu).fault[0];
 }
 
+// The parent's threads are gone in a child, so the pool must start its own.
+static bool a_call_passes_on_new_threads(void) {
+  glob_t tasks;
+  return a_threaded_call_passes() && !glob("/proc/self/task/*", 0, NULL, &tasks) &&
+         tasks.gl_pathc > 1;
+}
+
 static atomic_bool busy;
 
 static void *keep_the_pool_busy(void *call) {
@@ -46,7 +54,7 @@ static void a_child_forked_during_a_call_can_call(void **state) {
   busy = true;
   assert_int_equal(pthread_create(&thread, NULL, keep_the_pool_busy, &t.call), 0);
   usleep(10000);
-  for (int i = 0; i < 5; i++) assert_in_child(a_threaded_call_passes);
+  for (int i = 0; i < 5; i++) assert_in_child(a_call_passes_on_new_threads);
   busy = false;
   pthread_join(thread, NULL);
   close_trial(&t);
