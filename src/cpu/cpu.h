@@ -4,9 +4,9 @@
 #include "tiled/plan.h"
 
 enum {
-  NA_CPU_MAX_LANES = 16,
-  NA_CPU_STATISTICS = 4,   // vectors that a tile keeps beside its operands and sums
-  NA_CPU_SPARE_ROWS = 16,  // products round a piece of halo up by fewer tokens than this
+  NA_CPU_TILE_OWNERS = 4,
+  NA_CPU_STATISTICS = 4,  // vectors that a tile keeps beside its operands and sums
+
 };
 
 typedef struct na_cpu_plan na_cpu_plan;
@@ -18,15 +18,16 @@ typedef struct na_cpu_kernels {
   double (*peak_loop)(int64_t iterations);
 } na_cpu_kernels;
 
-// Byte offsets in one thread's scratch. A vector holds one real for each owner of a tile.
+// Byte offsets in one thread's scratch. A quad holds one real for each owner of a tile.
 typedef struct na_cpu_scratch {
-  int64_t stage[2];   // [chunk tokens, padded dim] of each halo operand
-  int64_t rows;       // [chunk tokens] addresses
-  int64_t pairs[2];   // [chunk tokens] vectors
-  int64_t tables[2];  // vectors of the bias, and of its sums, by offset from the tile
-  int64_t bias_row;   // one row of such a table, as reals
-  int64_t spans;      // two vectors for each tile position of each axis
-  int64_t states;     // [1 + tiles of a block, state_vectors]
+  int64_t stage[2];       // [chunk tokens, padded dim] of each halo operand
+  int64_t offsets[2];     // [chunk tokens] of rows, from a piece's first
+  int64_t statistics[2];  // [chunk tokens] quads: lse and delta
+  int64_t pairs[2];       // [chunk tokens] quads
+  int64_t tables[2];      // quads of the bias, and of its sums, by offset from the tile
+  int64_t bias_row;       // one row of such a table, as reals
+  int64_t spans;          // three quads for each tile position of each axis
+  int64_t states;         // [1 + tiles of a block, state_vectors]
   int64_t size;
 } na_cpu_scratch;
 
@@ -34,10 +35,12 @@ struct na_cpu_plan {
   na_pass pass;
   na_tiling tiling;
   const na_cpu_kernels *kernels;
-  int lane_position[3][NA_CPU_MAX_LANES];  // in the tile; aligned runs of lanes are compact boxes
-  int padded_dim[2];
+  int owner_position[3][NA_CPU_TILE_OWNERS];  // in the tile
+  bool reads_in_place;                        // the halo needs no conversion or padding
+  int padded_dim[2], row_bytes[2];
   int state_vectors;
-  na_box whole_table;  // every offset from a tile to its halo; empty when too many to keep
+  na_box whole_table;  // every offset from a tile to its halo
+  bool has_whole_table;
   // A head has `steps` blocks, in `parts` runs. Task t is run t / heads of head t % heads.
   int64_t steps, parts;
   int64_t workers;

@@ -8,29 +8,32 @@ enum {
   STAGE_BYTES = 256 << 10,
   STATE_BYTES = 192 << 10,
   TABLE_BYTES = 128 << 10,
-  MOST_CHUNK_TOKENS = 1024,
+  MOST_CHUNK_TOKENS = 1023,  // a piece's extents are packed in 10 bits each
+  FEWEST_STAGED_SLOTS = 16,  // for a copy to pay when it is not needed
   MOST_BLOCK_OWNERS = 256,
   // Small problems get smaller blocks, down to this size, to leave work for every thread.
-  FEWEST_BLOCK_OWNERS = 64,
+  FEWEST_BLOCK_OWNERS = 32,
   WANTED_BLOCKS = 32,
-  TASK_OWNERS = 1024,  // enough to pay for a head's bias table
+  TASK_OWNERS = 256,  // enough to pay for a head's bias table
   MOST_BIAS_TASKS = 256,
   MOST_BIAS_SUM_BYTES = 16 << 20,
   WORK_PER_THREAD = 1 << 18,  // multiply-adds that outweigh waking a thread
 };
 
+static int group_of(const na_cpu_plan *plan) { return plan->kernels->lanes / NA_CPU_TILE_OWNERS; }
+
 static void choose_tile(na_cpu_plan *plan) {
   int *tile = plan->tiling.tile;
   NA_EACH_AXIS (a) {
     tile[a] = 1;
-    plan->lane_position[a][0] = 0;
+    plan->owner_position[a][0] = 0;
   }
-  for (int lanes = 1; lanes < plan->kernels->lanes; lanes *= 2) {
+  for (int owners = 1; owners < NA_CPU_TILE_OWNERS; owners *= 2) {
     const int axis = na_grow(&plan->pass, tile);
     NA_EACH_AXIS (a) {
-      int *position = plan->lane_position[a];
-      for (int i = 0; i < lanes; i++)
-        position[lanes + i] = position[i] + (a == axis ? tile[a] / 2 : 0);
+      int *position = plan->owner_position[a];
+      for (int i = 0; i < owners; i++)
+        position[owners + i] = position[i] + (a == axis ? tile[a] / 2 : 0);
     }
   }
 }
@@ -39,33 +42,60 @@ static int64_t steps_of(const na_cpu_plan *plan) {
   return plan->pass.batch * na_product(plan->pass.residues) * na_product(plan->tiling.blocks);
 }
 
+static void find_halo(const na_cpu_plan *plan, const int block[3], int halo[3]) {
+  NA_EACH_AXIS (a) halo[a] = na_widest_halo(&plan->pass, a, block[a]);
+}
+
 static void choose_block(na_cpu_plan *plan, int real_bytes) {
   const na_pass *pass = &plan->pass;
   na_tiling *tiling = &plan->tiling;
-  const int most = na_min(MOST_BLOCK_OWNERS, STATE_BYTES / (plan->state_vectors * real_bytes));
-  int shape[3] = {tiling->tile[0], tiling->tile[1], tiling->tile[2]};
+  const int row_bytes = (plan->padded_dim[0] + plan->padded_dim[1]) * real_bytes;
+  const int capacity = na_min(MOST_CHUNK_TOKENS, STAGE_BYTES / row_bytes);
+  const int most =
+      na_min(MOST_BLOCK_OWNERS, STATE_BYTES / (plan->state_vectors * group_of(plan) * real_bytes));
+  int shape[3] = {tiling->tile[0], tiling->tile[1], tiling->tile[2]}, halo[3];
   na_set_block(pass, shape, tiling);
-  while (
-      na_product(tiling->blocks) > 1 && 2 * na_product(shape) <= most &&
-      (na_product(shape) < FEWEST_BLOCK_OWNERS || steps_of(plan) * pass->heads > WANTED_BLOCKS)) {
+  find_halo(plan, tiling->block, halo);
+  while (na_product(tiling->blocks) > 1 && 2 * na_product(shape) <= most) {
+    const bool is_enough = na_product(shape) >= FEWEST_BLOCK_OWNERS;
+    if (is_enough && steps_of(plan) * pass->heads <= WANTED_BLOCKS) break;
+    na_tiling larger = *tiling;
+    int larger_halo[3];
     na_grow(pass, shape);
-    na_set_block(pass, shape, tiling);
+    na_set_block(pass, shape, &larger);
+    find_halo(plan, larger.block, larger_halo);
+    // A halo of one chunk saves the queries' backward pass a round.
+    if (is_enough && na_product(halo) <= capacity && na_product(larger_halo) > capacity) break;
+    *tiling = larger;
+    NA_EACH_AXIS (a) halo[a] = larger_halo[a];
   }
+  na_set_chunks(pass, halo, capacity, tiling);
 }
 
-static void choose_table(na_cpu_plan *plan, int vector_bytes) {
+static void choose_table(na_cpu_plan *plan, int real_bytes) {
   const na_pass *pass = &plan->pass;
-  plan->whole_table = (na_box){{0}, {0}};
-  if (!pass->bias_entries) return;
-  na_box whole;
-  int extents[3];
+  double bytes = NA_CPU_TILE_OWNERS * real_bytes;
   NA_EACH_AXIS (a) {
     const int size = na_min(pass->window[a].size, na_longest_count(pass, a));
-    whole.first[a] = 1 - size;
-    whole.end[a] = size + plan->tiling.tile[a] - 1;
-    extents[a] = na_extent(&whole, a);
+    plan->whole_table.first[a] = 1 - size;
+    plan->whole_table.end[a] = size + plan->tiling.tile[a] - 1 + (a == 2 ? group_of(plan) - 1 : 0);
+    bytes *= na_extent(&plan->whole_table, a);
   }
-  if (na_product(extents) * vector_bytes <= TABLE_BYTES) plan->whole_table = whole;
+  plan->has_whole_table = bytes <= TABLE_BYTES;
+}
+
+static bool can_read_in_place(const na_cpu_plan *plan, int real_bytes) {
+  const na_pass *pass = &plan->pass;
+  bool can = na_element_size(pass->dtype) == real_bytes;
+  for (int i = 0; i < na_halo_operands(pass->kind); i++) {
+    can &= pass->dim[i] >= plan->kernels->lanes && pass->dim[i] % group_of(plan) == 0;
+    can &= pass->halo[i].dim == real_bytes;
+    // Rows a large power of two apart crowd into a few sets of the nearest cache.
+    const int64_t step = pass->halo[i].axis[2];
+    can &= (step & -step) < 4 * plan->row_bytes[i] || pass->slots < FEWEST_STAGED_SLOTS;
+    if (pass->additional && !na_keys_own(pass->kind)) can &= pass->halo[2 + i].dim == real_bytes;
+  }
+  return can;
 }
 
 static int64_t take(na_cpu_scratch *scratch, int64_t bytes) {
@@ -77,23 +107,37 @@ static int64_t take(na_cpu_scratch *scratch, int64_t bytes) {
 static void lay_out_scratch(na_cpu_plan *plan, int real_bytes) {
   const na_pass *pass = &plan->pass;
   const na_tiling *tiling = &plan->tiling;
-  const int64_t vector = (int64_t)plan->kernels->lanes * real_bytes;
-  const int64_t tokens = na_max64(na_product(tiling->chunk[0]), na_product(tiling->chunk[1]));
-  const int64_t table = pass->bias_entries ? na_max64(na_volume(&plan->whole_table), tokens) : 0;
+  enum { SPARE_TOKENS = 32 };  // loops round a piece up to whole vectors and batches of them
+  const int64_t quad = (int64_t)NA_CPU_TILE_OWNERS * real_bytes;
+  int64_t tokens = 0;
+  for (int dense = 0; dense < 2; dense++) {
+    const int *chunk = tiling->chunk[dense];
+    tokens = na_max64(tokens, na_round_up(chunk[2], group_of(plan)) * chunk[1] * chunk[0]);
+  }
+  const int64_t table = !pass->bias_entries     ? 0
+                        : plan->has_whole_table ? na_volume(&plan->whole_table)
+                                                : tokens;
   int tiles[3];
   NA_EACH_AXIS (a) tiles[a] = tiling->block[a] / tiling->tile[a];
   na_cpu_scratch *scratch = &plan->scratch;
   scratch->size = 0;
   for (int i = 0; i < 2; i++) {
-    scratch->stage[i] = take(scratch, tokens * plan->padded_dim[i] * real_bytes);
-    scratch->pairs[i] = take(scratch, (tokens + NA_CPU_SPARE_ROWS) * vector);
+    scratch->stage[i] =
+        take(scratch, plan->reads_in_place
+                          ? 0
+                          : na_max64(na_product(tiling->chunk[0]), na_product(tiling->chunk[1])) *
+                                plan->padded_dim[i] * real_bytes);
+    scratch->pairs[i] = take(scratch, (tokens + SPARE_TOKENS) * quad);
+    scratch->offsets[i] = take(scratch, (tokens + SPARE_TOKENS) * (int64_t)sizeof(int64_t));
+    scratch->statistics[i] =
+        take(scratch, pass->kind == NA_ATTEND_DKV ? (tokens + SPARE_TOKENS) * quad : 0);
   }
-  scratch->rows = take(scratch, (tokens + NA_CPU_SPARE_ROWS) * (int64_t)sizeof(void *));
-  scratch->tables[0] = take(scratch, pass->kind == NA_MIX ? 0 : table * vector);
-  scratch->tables[1] = take(scratch, pass->sums_bias ? table * vector : 0);
-  scratch->bias_row = take(scratch, table * real_bytes + 2 * vector);
-  scratch->spans = take(scratch, 2 * vector * (tiles[0] + tiles[1] + tiles[2]));
-  scratch->states = take(scratch, (1 + na_product(tiles)) * plan->state_vectors * vector);
+  scratch->tables[0] = take(scratch, pass->kind == NA_MIX ? 0 : table * quad);
+  scratch->tables[1] = take(scratch, pass->sums_bias ? table * quad : 0);
+  scratch->bias_row = take(scratch, (table + SPARE_TOKENS) * real_bytes);
+  scratch->spans = take(scratch, 3 * quad * (tiles[0] + tiles[1] + tiles[2]));
+  scratch->states = take(
+      scratch, (1 + na_product(tiles)) * plan->state_vectors * plan->kernels->lanes * real_bytes);
 }
 
 static void choose_tasks(na_cpu_plan *plan, int real_bytes, int64_t threads) {
@@ -124,17 +168,17 @@ int64_t na_cpu_make_plan(na_cpu_plan *plan, int64_t threads) {
   const na_pass *pass = &plan->pass;
   plan->kernels = na_cpu_kernels_for(pass->dtype);
   const int real_bytes = na_element_size(na_real_dtype(pass->dtype));
-  for (int i = 0; i < 2; i++)
+  for (int i = 0; i < 2; i++) {
     plan->padded_dim[i] = (int)na_round_up(pass->dim[i], plan->kernels->lanes);
+    plan->row_bytes[i] = pass->dim[i] * na_element_size(pass->dtype);
+  }
   const int dims = plan->padded_dim[0] + plan->padded_dim[1];
-  plan->state_vectors = NA_CPU_STATISTICS + (pass->kind > NA_ATTEND ? 2 : 1) * dims;
+  plan->state_vectors =
+      NA_CPU_STATISTICS + (pass->kind > NA_ATTEND ? 2 : 1) * dims / group_of(plan);
   choose_tile(plan);
   choose_block(plan, real_bytes);
-  int halo[3];
-  NA_EACH_AXIS (a) halo[a] = na_widest_halo(pass, a, plan->tiling.block[a]);
-  na_set_chunks(pass, halo, na_min(MOST_CHUNK_TOKENS, STAGE_BYTES / (dims * real_bytes)),
-                &plan->tiling);
-  choose_table(plan, plan->kernels->lanes * real_bytes);
+  choose_table(plan, real_bytes);
+  plan->reads_in_place = can_read_in_place(plan, real_bytes);
   lay_out_scratch(plan, real_bytes);
   choose_tasks(plan, real_bytes, threads);
   return plan->parts;

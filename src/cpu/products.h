@@ -1,154 +1,142 @@
-// The two products that do all the arithmetic. dots has the owners in the lanes, so softmax needs
-// no horizontal step. mix has the head dim in the lanes, so it can take four owners at a time over
-// their own, tighter halo.
+// The two products that do all the arithmetic. Both read each halo row whole and in place.
 #pragma once
 
 #include "cpu/tile.h"
 
-ALWAYS_INLINE const real *halo_row(const worker *w, int operand, int z, int y, int x) {
-  const staged_rows *rows = &w->halo[operand];
-  const int *first = w->chunk.first;
-  return rows->first + (z - first[0]) * rows->pitch[0] + (y - first[1]) * rows->pitch[1] +
-         (x - first[2]) * rows->pitch[2];
+ALWAYS_INLINE const real *first_halo_row(const worker *w, const tile *t, int operand) {
+  const real *row = w->halo[operand].first;
+  NA_EACH_AXIS (a) row += (t->piece.first[a] - w->chunk.first[a]) * w->halo[operand].pitch[a];
+  return row;
 }
 
-enum { MOST_DOT_ROWS = 12 };
+enum { DOT_ROWS = 8 };  // enough sums to hide the latency of a multiply-add
 
-ALWAYS_INLINE void dots_in_groups(int group, const vec *owners, int64_t dim,
-                                  const real *const *rows, int count, vec *out) {
-  for (int first = 0; first < count; first += group) {
-    vec sums[MOST_DOT_ROWS];
-    const real *row[MOST_DOT_ROWS];
-    UNROLL
-    for (int i = 0; i < group; i++) {
-      row[i] = rows[first + i];
-      sums[i] = owners[0] * row[i][0];
+// The offsets of a piece's rows from its first. Padding repeats a real row.
+ALWAYS_INLINE const int64_t *row_offsets(worker *w, const tile *t, int operand) {
+  halo_rows *halo = &w->halo[operand];
+  int64_t *offsets = (int64_t *)(w->scratch + w->plan->scratch.offsets[operand]), *next = offsets;
+  const uint32_t shape =
+      (uint32_t)t->extent[0] << 20 ^ (uint32_t)t->extent[1] << 10 ^ (uint32_t)t->extent[2];
+  if (halo->listed_shape == shape) return offsets;
+  halo->listed_shape = shape;
+  for (int z = 0; z < t->extent[0]; z++) {
+    for (int y = 0; y < t->extent[1]; y++) {
+      int64_t offset = z * halo->pitch[0] + y * halo->pitch[1];
+      for (int x = 0; x < t->extent[2]; x++, offset += halo->pitch[2]) next[x] = offset;
+      for (int x = t->extent[2]; x < t->line; x++) next[x] = 0;
+      next += t->line;
     }
-    for (int64_t d = 1; d < dim; d++) {
+  }
+  for (int i = 0; i < DOT_ROWS; i++) next[i] = 0;
+  return offsets;
+}
+
+// out[token][owner] = owners . halo[operand][token]. A lane sums every GROUP-th element of one
+// pair, and neighbouring lanes are added at the end.
+static void dots(worker *w, const tile *t, int operand, const vec *owners, vec *out) {
+  const real *first = first_halo_row(w, t, operand);
+  const int64_t *offsets = row_offsets(w, t, operand);
+  const int64_t groups = (w->pass->dim[operand] + GROUP - 1) / GROUP;
+  prefetch_rows(w, t, HALO + operand, w->plan->row_bytes[operand]);
+  for (const vec *end = out + t->vectors; out < end; out += DOT_ROWS / GROUP, offsets += DOT_ROWS) {
+    vec sums[DOT_ROWS];
+    const real *rows[DOT_ROWS];
+    UNROLL
+    for (int i = 0; i < DOT_ROWS; i++) {
+      rows[i] = first + offsets[i];
+      sums[i] = owners[0] * vec_repeat_group(rows[i]);
+    }
+    for (int64_t g = 1; g < groups; g++) {
       UNROLL
-      for (int i = 0; i < group; i++) sums[i] = vec_fma(owners[d], vec_splat(row[i][d]), sums[i]);
+      for (int i = 0; i < DOT_ROWS; i++)
+        sums[i] = vec_fma(owners[g], vec_repeat_group(rows[i] + g * GROUP), sums[i]);
     }
     UNROLL
-    for (int i = 0; i < group; i++) out[first + i] = sums[i];
-  }
-}
-
-// out[token of the piece] = owners . halo[operand][token]
-static void dots(const worker *w, const tile *t, int operand, const vec *owners, vec *out) {
-  const real **rows = (const real **)(w->scratch + w->plan->scratch.rows), **next = rows;
-  const na_box piece = t->piece;
-  const int64_t pitch = w->halo[operand].pitch[2];
-  EACH_ROW (piece, z, y) {
-    const real *row = halo_row(w, operand, z, y, piece.first[2]);
-    for (int x = 0; x < na_extent(&piece, 2); x++) *next++ = row + x * pitch;
-  }
-  const int count = t->tokens, dim = w->pass->dim[operand];
-  for (int i = 0; i < MOST_DOT_ROWS; i++) next[i] = rows[0];
-  // Eight sums hide the latency of a multiply-add. Take the group size that wastes the least.
-  const int by_12 = (count + 11) / 12 * 12, by_10 = (count + 9) / 10 * 10,
-            by_8 = (count + 7) / 8 * 8;
-  if (by_10 <= by_12 && by_10 <= by_8) {
-    dots_in_groups(10, owners, dim, rows, count, out);
-  } else if (by_12 <= by_8) {
-    dots_in_groups(12, owners, dim, rows, count, out);
-  } else {
-    dots_in_groups(8, owners, dim, rows, count, out);
-  }
-}
-
-enum { QUAD = LANES < 4 ? LANES : 4, MOST_MIX_VECTORS = REGISTERS == 16 ? 3 : 4 };
-
-// Weights over a piece: [token][lane], as dots leaves them, or [lane][token] with a row pitch.
-typedef struct mix_operands {
-  const real *weights, *values;  // at the first token of the box, and the quad's first lane
-  int64_t token_pitch, lane_pitch;
-  int64_t weight_pitch[2], value_pitch[3];
-  int extent[3];
-  vec *sums;
-  int sum_pitch;
-  const real *decay;  // NULL replaces the sums
-} mix_operands;
-
-ALWAYS_INLINE void mix_columns(int vectors, const mix_operands *m, int column) {
-  vec sums[QUAD][MOST_MIX_VECTORS];
-  UNROLL
-  for (int i = 0; i < QUAD; i++) {
+    for (int left = DOT_ROWS / 2; left >= DOT_ROWS / GROUP; left /= 2) {
+      UNROLL
+      for (int i = 0; i < left; i++) sums[i] = vec_add_pairs(sums[2 * i], sums[2 * i + 1]);
+    }
     UNROLL
-    for (int j = 0; j < vectors; j++) sums[i][j] = vec_splat(0);
+    for (int i = 0; i < DOT_ROWS / GROUP; i++) out[i] = sums[i];
   }
-  for (int z = 0; z < m->extent[0]; z++) {
-    const real *weight_row = m->weights + z * m->weight_pitch[0];
-    const real *value_row = m->values + z * m->value_pitch[0] + column * LANES;
-    for (int y = 0; y < m->extent[1];
-         y++, weight_row += m->weight_pitch[1], value_row += m->value_pitch[1]) {
-      const real *weights = weight_row, *values = value_row;
-      const real *end = weights + m->extent[2] * m->token_pitch;
+}
+
+enum { MOST_MIX_VECTORS = REGISTERS == 16 ? 3 : 4 };
+
+// Weights over a piece: [token][owner] as dots leaves them, or [owner][token].
+typedef struct weight_array {
+  const real *first;
+  int64_t token_pitch, owner_pitch;
+} weight_array;
+
+// Mixes `count` vectors of each row, from vector `column`. A row's last vector ends with the row.
+ALWAYS_INLINE void mix_columns(int count, int column, const worker *w, const tile *t, int operand,
+                               weight_array weights, const real *values, const vec *decay,
+                               vec *out) {
+  const int64_t *pitch = w->halo[operand].pitch, step = pitch[2];
+  const int last_vector = na_max(w->pass->dim[operand] - LANES, 0),
+            first = na_min(column * LANES, last_vector);
+  const int64_t last = na_min((column + count - 1) * LANES, last_vector) - first;
+  const int64_t length = t->extent[2] * weights.token_pitch, line = t->line * weights.token_pitch;
+  vec sums[QUAD][MOST_MIX_VECTORS];
+  EACH_OWNER (o) {
+    UNROLL
+    for (int j = 0; j < count; j++) sums[o][j] = vec_splat(0);
+  }
+  for (int z = 0; z < t->extent[0]; z++) {
+    for (int y = 0; y < t->extent[1]; y++, weights.first += line) {
+      const real *weight = weights.first, *row = values + z * pitch[0] + y * pitch[1] + first;
       do {
         vec value[MOST_MIX_VECTORS];
         UNROLL
-        for (int j = 0; j < vectors; j++) value[j] = vec_load(values + j * LANES);
-        UNROLL
-        for (int i = 0; i < QUAD; i++) {
-          const vec weight = vec_splat(weights[i * m->lane_pitch]);
+        for (int j = 0; j < count; j++)
+          value[j] = vec_load(row + (j < count - 1 ? j * LANES : last));
+        EACH_OWNER (o) {
+          const vec factor = vec_splat(weight[o * weights.owner_pitch]);
           UNROLL
-          for (int j = 0; j < vectors; j++) sums[i][j] = vec_fma(weight, value[j], sums[i][j]);
+          for (int j = 0; j < count; j++) sums[o][j] = vec_fma(factor, value[j], sums[o][j]);
         }
-        values += m->value_pitch[2];
-        weights += m->token_pitch;
-      } while (weights != end);
+        row += step;
+        weight += weights.token_pitch;
+      } while (weight != weights.first + length);
     }
   }
-  UNROLL
-  for (int i = 0; i < QUAD; i++) {
-    vec *out = m->sums + i * m->sum_pitch + column;
+  const int vectors = operand_vectors(w, operand) / QUAD;
+  const bool replaces = t->is_first;
+  EACH_OWNER (o) {
+    vec *row = out + o * vectors + column;
     UNROLL
-    for (int j = 0; j < vectors; j++) {
-      out[j] = m->decay ? vec_fma(out[j], vec_splat(m->decay[i]), sums[i][j]) : sums[i][j];
-    }
+    for (int j = 0; j < count; j++)
+      row[j] = replaces ? sums[o][j] : vec_fma(row[j], vec_splat((*decay)[o]), sums[o][j]);
   }
 }
 
-ALWAYS_INLINE void mix_strided(const worker *w, const tile *t, int operand, const real *weights,
-                               int64_t token_pitch, int64_t lane_pitch, vec decay, vec *sums) {
-  const int vectors = w->plan->padded_dim[operand] / LANES;
-  const int64_t *pitch = w->halo[operand].pitch, row = na_extent(&t->piece, 2) * token_pitch;
-  mix_operands m = {.token_pitch = token_pitch,
-                    .lane_pitch = lane_pitch,
-                    .weight_pitch = {na_extent(&t->piece, 1) * row, row},
-                    .value_pitch = {pitch[0], pitch[1], pitch[2]},
-                    .sum_pitch = vectors};
-  for (int lane = 0; lane < LANES; lane += QUAD) {
-    const na_box reach = reach_of_lanes(t, lane, lane + QUAD - 1);
-    na_box box = na_intersect(&reach, &t->piece);
-    if (na_is_empty(&box) || !t->is_owner[lane]) {
-      box = t->piece;
-      box.end[0] = box.first[0];
+ALWAYS_INLINE void mix_array(const worker *w, const tile *t, int operand, weight_array weights,
+                             vec decay, vec *sums) {
+  const real *values = first_halo_row(w, t, operand);
+  const int vectors = operand_vectors(w, operand) / QUAD;
+
+  if (operand >= na_owner_operands(w->pass->kind))
+    prefetch_rows(w, t, HALO + operand, w->plan->row_bytes[operand]);
+  for (int column = 0, count; column < vectors; column += count) {
+    const int left = vectors - column;
+    count = left == MOST_MIX_VECTORS + 1 ? (left + 1) / 2 : na_min(left, MOST_MIX_VECTORS);
+    UNROLL
+    for (int fixed = 1; fixed <= MOST_MIX_VECTORS; fixed++) {
+      if (count == fixed) mix_columns(fixed, column, w, t, operand, weights, values, &decay, sums);
     }
-    NA_EACH_AXIS (a) m.extent[a] = na_extent(&box, a);
-    m.weights = weights + lane * lane_pitch +
-                index_in(&t->piece, box.first[0], box.first[1], box.first[2]) * token_pitch;
-    m.values = halo_row(w, operand, box.first[0], box.first[1], box.first[2]);
-    m.sums = sums + lane * vectors;
-    m.decay = t->is_first ? NULL : (const real *)&decay + lane;
-    for (int column = 0, width; column < vectors; column += width) {
-      const int left = vectors - column;
-      width = left == MOST_MIX_VECTORS + 1 ? (left + 1) / 2 : na_min(left, MOST_MIX_VECTORS);
-      UNROLL
-      for (int fixed = 1; fixed <= MOST_MIX_VECTORS; fixed++) {
-        if (width == fixed) mix_columns(fixed, &m, column);
-      }
-    }
+    if (column == 0) prefetch_rows(w, t, OUT + operand, w->plan->row_bytes[operand]);
   }
 }
 
-// sums[lane] = sums[lane] * decay[lane] + weights[token][lane] x halo[operand][token]. The tile's
-// first piece replaces the sums.
+// sums[owner] = sums[owner] * decay[owner] + weights[token][owner] x halo[operand][token]. The
+// tile's first piece replaces the sums.
 static void mix(const worker *w, const tile *t, int operand, const vec *weights, vec decay,
                 vec *sums) {
-  mix_strided(w, t, operand, (const real *)weights, LANES, 1, decay, sums);
+  mix_array(w, t, operand, (weight_array){(const real *)weights, QUAD, 1}, decay, sums);
 }
 
-// The same for weights[lane][token], with no decay.
+// The same for weights[owner][token], with no decay.
 static void mix_rows(const worker *w, const tile *t, const real *weights, int pitch, vec *sums) {
-  mix_strided(w, t, 0, weights, 1, pitch, vec_splat(1), sums);
+  mix_array(w, t, 0, (weight_array){weights, 1, pitch}, vec_splat(1), sums);
 }

@@ -36,14 +36,39 @@ ALWAYS_INLINE void store_elements(int dtype, char *to, vec v) {
   }
 }
 
-ALWAYS_INLINE void copy_bytes(char *to, const char *from, int bytes) {
-  if (bytes < VECTOR_BYTES) {
-    copy_short(to, from, bytes);
-    return;
+// Copies `lines` runs of `bytes` in `moves` moves of `size`, of which the last may overlap.
+ALWAYS_INLINE void copy_lines_by(size_t size, int64_t moves, char *to, int64_t to_line,
+                                 const char *from, int64_t from_line, int lines, int64_t bytes) {
+  const int64_t last = bytes - (int64_t)size;
+  do {
+    for (int64_t i = 0; i < moves - 1; i++) {
+      memcpy(to + i * (int64_t)size, from + i * (int64_t)size, size);
+      __asm__("" : "+r"(i));  // or the compiler calls memcpy for the whole loop
+    }
+    memcpy(to + last, from + last, size);
+    to += to_line;
+    from += from_line;
+  } while (--lines);
+}
+
+ALWAYS_INLINE void copy_lines(char *to, int64_t to_line, const char *from, int64_t from_line,
+                              int lines, int64_t bytes) {
+  if (bytes > 2 * VECTOR_BYTES) {
+    copy_lines_by(VECTOR_BYTES, (bytes + VECTOR_BYTES - 1) / VECTOR_BYTES, to, to_line, from,
+                  from_line, lines, bytes);
+  } else if (bytes >= VECTOR_BYTES) {
+    copy_lines_by(VECTOR_BYTES, 2, to, to_line, from, from_line, lines, bytes);
+  } else if (bytes >= 32) {
+    copy_lines_by(32, 2, to, to_line, from, from_line, lines, bytes);
+  } else if (bytes >= 16) {
+    copy_lines_by(16, 2, to, to_line, from, from_line, lines, bytes);
+  } else if (bytes >= 8) {
+    copy_lines_by(8, 2, to, to_line, from, from_line, lines, bytes);
+  } else if (bytes >= 4) {
+    copy_lines_by(4, 2, to, to_line, from, from_line, lines, bytes);
+  } else {
+    copy_lines_by(2, 1, to, to_line, from, from_line, lines, bytes);
   }
-  const int last = bytes - VECTOR_BYTES;
-  for (int i = 0; i < last; i += VECTOR_BYTES) vec_store(to + i, vec_load(from + i));
-  vec_store(to + last, vec_load(from + last));
 }
 
 // `count` elements, `stride` bytes apart. A row that does not fill its last vector overlaps it with
@@ -62,43 +87,30 @@ ALWAYS_INLINE void load_row(int dtype, real *to, const char *from, int count, in
   }
 }
 
-ALWAYS_INLINE void store_row(int dtype, char *to, const real *from, int count, int64_t stride,
-                             real factor) {
+// Stores a row of sums, whose last vector holds the last LANES elements, and returns a vector with
+// NaN in it if any was not finite.
+ALWAYS_INLINE vec store_row(int dtype, char *to, const vec *from, int count, int64_t stride,
+                            real factor) {
+  vec probe = vec_splat(0);
   const int size = na_element_size(dtype), last = count - LANES;
-  if (stride != size) {
-    for (int i = 0; i < count; i++) store_element(dtype, to + i * stride, from[i] * factor);
-  } else if (last >= 0) {
-    for (int i = 0; i < last; i += LANES)
-      store_elements(dtype, to + i * size, vec_load(from + i) * factor);
-    store_elements(dtype, to + last * size, vec_load(from + last) * factor);
-  } else {
+  if (stride == size && last >= 0) {
+    for (int i = 0; i < last; i += LANES, from++) {
+      probe = vec_fma(*from, vec_splat(0), probe);
+      store_elements(dtype, to + i * size, *from * factor);
+    }
+    store_elements(dtype, to + last * size, *from * factor);
+    return vec_fma(*from, vec_splat(0), probe);
+  }
+  for (int i = 0; i < count; i += LANES, from++) {
     _Alignas(VECTOR_BYTES) char narrowed[VECTOR_BYTES];
-    store_elements(dtype, narrowed, vec_load(from) * factor);
-    copy_short(to, narrowed, count * size);
+    store_elements(dtype, narrowed, *from * factor);
+    probe = vec_fma(*from, vec_splat(0), probe);
+    if (stride == size) {
+      copy_short(to, narrowed, count * size);
+    } else {
+      copy_lines(to + na_clamp(last, 0, i) * stride, stride, narrowed, size, na_min(count, LANES),
+                 size);
+    }
   }
-}
-
-// Turns LANES rows of `count` elements, a multiple of LANES, into `count` vectors.
-ALWAYS_INLINE void rows_to_lanes(int dtype, vec *to, char *const rows[LANES], int count) {
-  for (int first = 0; first < count; first += LANES) {
-    vec square[LANES];
-    UNROLL
-    for (int i = 0; i < LANES; i++)
-      square[i] = load_elements(dtype, rows[i] + first * na_element_size(dtype));
-    vec_transpose(square);
-    UNROLL
-    for (int i = 0; i < LANES; i++) to[first + i] = square[i];
-  }
-}
-
-ALWAYS_INLINE void lanes_to_rows(int dtype, char *const rows[LANES], const vec *from, int count) {
-  for (int first = 0; first < count; first += LANES) {
-    vec square[LANES];
-    UNROLL
-    for (int i = 0; i < LANES; i++) square[i] = from[first + i];
-    vec_transpose(square);
-    UNROLL
-    for (int i = 0; i < LANES; i++)
-      store_elements(dtype, rows[i] + first * na_element_size(dtype), square[i]);
-  }
+  return probe;
 }

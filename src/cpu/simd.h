@@ -4,7 +4,11 @@
 //   vec_fma(a, b, c)              a * b + c
 //   vec_max(a, b)                 b when b is NaN
 //   vec_where_less(i, j, a, b)    i < j ? a : b, per lane
-//   vec_transpose(rows)           of LANES vectors, in place
+//   vec_has_nan(v)
+//   vec_repeat_quad(from)         four reals, GROUP times over
+//   vec_repeat_group(from)        GROUP reals, four times over
+//   vec_unzip(a, b, halves)       the even lanes of a and b, then the odd ones
+//   vec_transpose_groups(rows)    of four vectors of four groups, in place
 //   vec_from_f16, vec_from_bf16   load LANES values; vec_to_f16 and vec_to_bf16 store them
 //   copy_short(to, from, bytes)   an even count below VECTOR_BYTES, touching no other byte
 #pragma once
@@ -23,7 +27,7 @@
 #define VECTOR_BYTES_neon 16
 #define VECTOR_BYTES_avx2 32
 #define VECTOR_BYTES_avx512 64
-#define VECTOR_BYTES JOIN(VECTOR_BYTES_, NA_ISA)
+#define VECTOR_BYTES (NA_REAL_BYTES == 8 ? 32 : JOIN(VECTOR_BYTES_, NA_ISA))
 #define HEADER_portable "cpu/simd/portable.h"
 #define HEADER_neon "cpu/simd/neon.h"
 #define HEADER_avx2 "cpu/simd/avx2.h"
@@ -47,7 +51,8 @@ typedef uint64_t lane_bits;
 #define real_log log
 #endif
 
-enum { LANES = VECTOR_BYTES / NA_REAL_BYTES };
+// A tile has QUAD owners, so a vector holds a GROUP of tokens, or of elements, for each.
+enum { LANES = VECTOR_BYTES / NA_REAL_BYTES, QUAD = 4, GROUP = LANES / QUAD };
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef lane_int ivec __attribute__((vector_size(VECTOR_BYTES)));
 typedef lane_bits bits_vec __attribute__((vector_size(VECTOR_BYTES)));
@@ -65,20 +70,19 @@ ALWAYS_INLINE void vec_store(void *to, vec v) { memcpy(to, &v, sizeof v); }
 // copy_short without masks: two moves that may overlap.
 ALWAYS_INLINE void copy_by_halves(char *to, const char *from, int bytes) {
   UNROLL
-  for (int size = VECTOR_BYTES / 2; size >= 2; size /= 2) {
-    if (bytes >= size) {
+  for (int size = 2; size < VECTOR_BYTES; size *= 2) {
+    if (bytes >= size && bytes < 2 * size) {
       memcpy(to, from, (size_t)size);
       memcpy(to + bytes - size, from + bytes - size, (size_t)size);
-      return;
     }
   }
 }
 
-// fp64 serves gradient checks, and takes the portable words at each set's width.
+// fp64 serves gradient checks, and takes the portable words on every instruction set.
 #if NA_REAL_BYTES == 4
 // na_narrow_bf16 in the low half of each lane.
 ALWAYS_INLINE bits_vec round_to_bf16(vec v) {
-  const bits_vec bits = (bits_vec)v, is_nan = (bits_vec)(v != v);
+  const bits_vec bits = (bits_vec)v, is_nan = (bits_vec)((ivec)(bits & 0x7fffffff) > 0x7f800000);
   return ((bits + 0x7fff + (bits >> 16 & 1)) | is_nan) >> 16;
 }
 
@@ -87,8 +91,38 @@ ALWAYS_INLINE bits_vec round_to_bf16(vec v) {
 #include "cpu/simd/portable.h"
 #endif
 
-// exp(x) for x up to about 0. -inf gives exactly 0, and NaN stays.
-ALWAYS_INLINE vec vec_exp(vec x) {
+#if VECTOR_BYTES != 32 || NA_REAL_BYTES != 4
+// The sums of neighbouring lanes of a, then of b. AVX2 has a shorter way.
+ALWAYS_INLINE vec vec_add_pairs(vec a, vec b) {
+  vec halves[2];
+  vec_unzip(a, b, halves);
+  return halves[0] + halves[1];
+}
+#endif
+
+ALWAYS_INLINE ivec lane_min(ivec a, ivec b) { return (ivec)vec_where_less(a, b, (vec)a, (vec)b); }
+ALWAYS_INLINE ivec lane_max(ivec a, ivec b) { return (ivec)vec_where_less(a, b, (vec)b, (vec)a); }
+
+// Folds a vector's GROUP tokens into one, which it then repeats.
+ALWAYS_INLINE vec vec_over_group(vec (*combine)(vec, vec), vec v) {
+  real lanes[LANES];
+  vec_store(lanes, v);
+  vec folded = vec_repeat_quad(lanes);
+  UNROLL
+  for (int i = 1; i < GROUP; i++) folded = combine(folded, vec_repeat_quad(lanes + i * QUAD));
+  return folded;
+}
+
+static inline vec vec_add(vec a, vec b) { return a + b; }
+static inline vec vec_larger(vec a, vec b) { return vec_max(a, b); }
+ALWAYS_INLINE vec vec_group_sum(vec v) { return vec_over_group(vec_add, v); }
+ALWAYS_INLINE vec vec_group_max(vec v) { return vec_over_group(vec_larger, v); }
+
+// One exp is a long chain, so BATCH of them go in step.
+enum { BATCH = GROUP == 4 ? 2 : 4 };
+
+// x[i] = exp(x[i]) for x up to about 0. -inf gives exactly 0, and NaN stays.
+ALWAYS_INLINE void vec_exps(vec *x, int count) {
 #if NA_REAL_BYTES == 4
   enum { MANTISSA = 23, EXPONENT_BIAS = 127, DEGREE = 5 };
   // A minimax fit of 2 ** f on [-1/2, 1/2], within 1e-7.
@@ -113,11 +147,20 @@ ALWAYS_INLINE vec vec_exp(vec x) {
 #endif
   // Adding `shifter` rounds to an integer and leaves it, biased, in the low bits.
   const real shifter = (real)(INT64_C(3) << (MANTISSA - 1)) + EXPONENT_BIAS;
-  const vec power = vec_max(vec_splat(-EXPONENT_BIAS), x * (real)1.4426950408889634);
-  const vec shifted = power + shifter;
-  const vec fraction = power - (shifted - shifter);
-  vec sum = vec_splat(terms[DEGREE]);
+  const real log2_e = (real)1.4426950408889634;
+  vec shifted[BATCH], fraction[BATCH];
   UNROLL
-  for (int n = DEGREE - 1; n >= 0; n--) sum = vec_fma(sum, fraction, vec_splat(terms[n]));
-  return sum * (vec)((bits_vec)shifted << MANTISSA);
+  for (int i = 0; i < count; i++) {
+    const vec bounded = vec_max(vec_splat(-EXPONENT_BIAS / log2_e), x[i]);
+    shifted[i] = vec_fma(bounded, vec_splat(log2_e), vec_splat(shifter));
+    fraction[i] = vec_fma(bounded, vec_splat(log2_e), shifter - shifted[i]);
+    x[i] = vec_splat(terms[DEGREE]);
+  }
+  UNROLL
+  for (int n = DEGREE - 1; n >= 0; n--) {
+    UNROLL
+    for (int i = 0; i < count; i++) x[i] = vec_fma(x[i], fraction[i], vec_splat(terms[n]));
+  }
+  UNROLL
+  for (int i = 0; i < count; i++) x[i] *= (vec)((bits_vec)shifted[i] << MANTISSA);
 }

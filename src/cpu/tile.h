@@ -1,169 +1,125 @@
-// What a thread knows of the tile at hand, and the tile's own rows.
+// What a thread knows of the tile at hand. A tile is four owners, 2 x 2 in 2D, so that its halo has
+// few pairs outside the windows: 64 tokens for 49 slots.
 #pragma once
 
 #include "cpu/cpu.h"
-#include "cpu/rows.h"
+#include "cpu/simd.h"
 
-#define PAIRWISE_DIMS 64
-#define PAIRWISE_LINKAGE static __attribute__((noinline, cold))
-#include "tiled/pairwise.h"
+_Static_assert((int)QUAD == (int)NA_CPU_TILE_OWNERS, "a tile is a quad of lanes");
 
-// The halo positions on one axis that each lane's owner touches.
+typedef lane_int quad __attribute__((vector_size(QUAD * sizeof(lane_int))));
+
+// A tile on one axis. Owners past the end of the map repeat a real one, and are never stored.
 typedef struct span {
-  ivec first, end;
+  quad first, end;  // of the halo positions that each owner touches
+  quad is_owner;
 } span;
 
 // Rows of reals for a chunk of halo. Position p is at first + (p - chunk.first) . pitch.
-typedef struct staged_rows {
+typedef struct halo_rows {
   const real *first;
   int64_t pitch[3];
-} staged_rows;
+  uint32_t listed_shape;  // of the piece whose offsets are listed in scratch
+} halo_rows;
 
-// One vector for each offset in `box`, from a tile's first owner to a halo token.
+// One quad of reals for each offset in `box`, from a tile's first owner to a halo token.
 typedef struct offset_table {
   na_box box;
-  vec *cells;
+  real *cells;
 } offset_table;
+
+enum { OWNER = 0, OUT = 2, HALO = 4, WEIGHTS = 6, LSE, D_LSE, DELTA, TILE_VIEWS };
+
+// A tensor as tiles see it.
+typedef struct tile_view {
+  const na_view *view;
+  int64_t owners[QUAD];  // bytes from the tile's first
+  char *origin;          // of the frame
+  uintptr_t ahead;       // like `origin`, but leading to the same place in the next block
+} tile_view;
 
 typedef struct worker {
   const na_cpu_plan *plan;
   const na_pass *pass;
   char *scratch;
+  tile_view views[TILE_VIEWS];
   na_frame frame;
   na_sweep sweep;
   na_box chunk;
-  staged_rows halo[2];
+  halo_rows halo[2];
   offset_table bias, bias_sums;
   int bias_head;     // that `bias` was filled for
   int summed_tiles;  // in `bias_sums`
   real *partial_bias_sums;
 } worker;
 
-// A piece is what a chunk holds of a tile's halo. Arrays over a piece are row-major. Lanes past the
-// end of the map repeat a real owner's span and row, and are never stored.
+// A piece is what a chunk holds of a tile's halo. Its pairs are an array [token][owner], row-major
+// with lines padded to whole vectors.
 typedef struct tile {
   int origin[3];
-  ivec is_owner;
   const span *spans[3];
+  quad is_owner;
   na_box piece;
-  int tokens;              // in the piece
-  bool is_first, is_last;  // among the tile's pieces
-  vec *state;              // NA_CPU_STATISTICS vectors, then what the kind of pass keeps
+  int extent[3], line, vectors;  // the piece's; its padded line, in tokens; its pairs
+  bool is_first, is_last;        // among the tile's pieces
+  vec *state;                    // NA_CPU_STATISTICS vectors, then what the kind of pass keeps
 } tile;
 
 #define EACH_ROW(box, z, y)                               \
   for (int z = (box).first[0]; (z) < (box).end[0]; (z)++) \
-    for (int y = (box).first[1]; (y) < (box).end[1]; (y)++)
+    for (int y = (box).first[1]; (y) < (box).end[1]; (y)++)  // NOLINT(bugprone-macro-parentheses)
+
+#define EACH_OWNER(o) \
+  UNROLL              \
+  for (int o = 0; (o) < QUAD; (o)++)  // NOLINT(bugprone-macro-parentheses)
 
 ALWAYS_INLINE int index_in(const na_box *box, int z, int y, int x) {
   return ((z - box->first[0]) * na_extent(box, 1) + y - box->first[1]) * na_extent(box, 2) + x -
          box->first[2];
 }
 
-// What a compact run of lanes touches; lanes (LANES - 1, 0) give what all owners touch.
-ALWAYS_INLINE na_box reach_of_lanes(const tile *t, int first_lane, int last_lane) {
-  na_box box;
-  NA_EACH_AXIS (a) {
-    box.first[a] = (int)t->spans[a]->first[first_lane];
-    box.end[a] = (int)t->spans[a]->end[last_lane];
-  }
-  return box;
-}
+ALWAYS_INLINE ivec repeat_quad(const quad *lanes) { return (ivec)vec_repeat_quad(lanes); }
 
 ALWAYS_INLINE vec *pairs_of(const worker *w, int index) {
   return (vec *)(w->scratch + w->plan->scratch.pairs[index]);
 }
 
-ALWAYS_INLINE void owner_rows(const worker *w, const tile *t, const na_view *view,
-                              char *rows[LANES]) {
-  char *first = na_address(view, &w->frame, w->frame.head, t->origin);
-  for (int lane = 0; lane < LANES; lane++) {
-    int64_t offset = 0;
-    NA_EACH_AXIS (a) offset += w->plan->lane_position[a][lane] * view->axis[a];
-    rows[lane] = first + (offset & t->is_owner[lane]);
-  }
+// The vectors that one operand of a tile takes, by groups for dots or by rows for mix.
+ALWAYS_INLINE int operand_vectors(const worker *w, int operand) {
+  return (int)((unsigned)w->plan->padded_dim[operand] / GROUP);
 }
 
-ALWAYS_INLINE void load_owners_as(int dtype, const worker *w, const tile *t, int operand,
-                                  vec *lanes) {
-  const na_view *view = &w->pass->owner[operand];
-  const int dim = w->pass->dim[operand], size = na_element_size(dtype);
-  char *rows[LANES];
-  owner_rows(w, t, view, rows);
-  int done = view->dim == size ? dim / LANES * LANES : 0;
-  rows_to_lanes(dtype, lanes, rows, done);
-  if (done && done < dim) {
-    for (int lane = 0; lane < LANES; lane++) rows[lane] += (dim - LANES) * size;
-    rows_to_lanes(dtype, lanes + dim - LANES, rows, LANES);
-    return;
-  }
-  for (; done < dim; done += LANES) {
-    for (int lane = 0; lane < LANES; lane++) {
-      load_row(dtype, (real *)&lanes[done + lane], rows[lane] + done * view->dim,
-               na_min(LANES, dim - done), view->dim);
-    }
-    vec_transpose(lanes + done);
-  }
+ALWAYS_INLINE void owner_rows(const worker *w, const tile *t, int which, char *rows[QUAD]) {
+  const tile_view *view = &w->views[which];
+  char *first = view->origin + na_offset(view->view, t->origin);
+  EACH_OWNER (o) rows[o] = first + (view->owners[o] & t->is_owner[o]);
 }
 
-// lanes[d] = element d of each owner.
-static void load_owners(const worker *w, const tile *t, int operand, vec *lanes) {
-  WITH_DTYPE(w->pass->dtype, load_owners_as, w, t, operand, lanes);
-}
-
-static vec load_scalars(const worker *w, const tile *t, const na_view *view) {
-  char *rows[LANES];
-  owner_rows(w, t, view, rows);
-  vec values = {0};
-  for (int lane = 0; lane < LANES; lane++) values[lane] = *(const real *)rows[lane];
-  return values;
-}
-
-static void store_scalars(const worker *w, const tile *t, const na_view *view, vec values) {
-  char *rows[LANES];
-  owner_rows(w, t, view, rows);
-  for (int lane = 0; lane < LANES; lane++) {
-    if (t->is_owner[lane]) *(real *)rows[lane] = values[lane];
-  }
-}
-
-ALWAYS_INLINE bool is_finite(const vec *values, int count) {
-  ivec not_finite = {0};
-  for (int i = 0; i < count; i++) not_finite |= (ivec)(values[i] * 0 != 0);
-  lane_int any = 0;
-  for (int lane = 0; lane < LANES; lane++) any |= not_finite[lane];
-  return !any;
-}
-
-static void redo_what_is_not_finite(const worker *w, const tile *t, int operand, const vec *sums) {
-  const int vectors = w->plan->padded_dim[operand] / LANES;
-  for (int lane = 0; lane < LANES; lane++) {
-    if (!t->is_owner[lane] || is_finite(sums + lane * vectors, vectors)) continue;
-    int owner[3];
-    NA_EACH_AXIS (a) owner[a] = t->origin[a] + w->plan->lane_position[a][lane];
-    for (int d = 0; d < w->pass->dim[operand]; d += PAIRWISE_DIMS) {
-      redo_pairwise(w->pass, w->frame, owner[0], owner[1], owner[2], d);
+ALWAYS_INLINE void prefetch_tile(const tile_view *view, uintptr_t first, int64_t bytes,
+                                 bool is_next) {
+  enum { CACHE_LINE = 64, MOST_BYTES = 1024 };
+  const int64_t least = (first | (uintptr_t)bytes) % CACHE_LINE ? 1 - CACHE_LINE : 0;
+  for (int64_t byte = na_min64(bytes, MOST_BYTES) - 1; byte >= least; byte -= CACHE_LINE) {
+    EACH_OWNER (o) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the rows may not exist
+      const void *line = (const void *)(first + (uintptr_t)(view->owners[o] + na_max64(byte, 0)));
+      if (is_next) {
+        __builtin_prefetch(line, 0, 3);
+      } else {
+        __builtin_prefetch(line, 0, 2);
+      }
     }
   }
 }
 
-ALWAYS_INLINE void store_sums_as(int dtype, const worker *w, const tile *t, int operand,
-                                 const real *sums, vec factors) {
-  const na_view *view = &w->pass->out[operand];
-  const int dim = w->pass->dim[operand], padded_dim = w->plan->padded_dim[operand];
-  const int64_t stride = view->dim;
-  char *rows[LANES];
-  owner_rows(w, t, view, rows);
-  for (int lane = 0; lane < LANES; lane++) {
-    if (t->is_owner[lane])
-      store_row(dtype, rows[lane], sums + lane * padded_dim, dim, stride, factors[lane]);
-  }
-}
-
-// out[operand] = sums [LANES, padded dim] times each owner's factor.
-static void store_sums(const worker *w, const tile *t, int operand, const vec *sums, vec factors) {
-  WITH_DTYPE(w->pass->out_dtype, store_sums_as, w, t, operand, (const real *)sums, factors);
-  if (w->pass->forward && !is_finite(sums, w->plan->padded_dim[operand])) {
-    redo_what_is_not_finite(w, t, operand, sums);
-  }
+// Tiles walk many short, strided runs, which the hardware's prefetchers do not foresee. So each use
+// of a tensor asks for the rows at the same place in the next block, and for the next tile's own.
+ALWAYS_INLINE void prefetch_rows(const worker *w, const tile *t, int which, int64_t bytes) {
+  if (!t->is_first) return;
+  const tile_view *view = &w->views[which];
+  const uintptr_t offset = (uintptr_t)na_offset(view->view, t->origin);
+  prefetch_tile(view, view->ahead + offset, bytes, false);
+  if (which >= HALO) return;
+  const uintptr_t step = (uintptr_t)(w->plan->tiling.tile[2] * view->view->axis[2]);
+  prefetch_tile(view, (uintptr_t)view->origin + offset + step, bytes, true);
 }

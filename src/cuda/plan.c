@@ -4,13 +4,17 @@
 
 #include "cuda/launch.h"
 
+// The tests lower this, so that small problems take long strips too.
+#ifndef NA_FEWEST_BLOCKS
+#define NA_FEWEST_BLOCKS 256
+#endif
+
 enum {
   RESERVED_SHARED = 1024,  // that the system keeps for each block
   MOST_STAGED_SLOT_BYTES = 6 << 10,
   WHOLE_TABLE_CELLS = 1024,
   MOST_SUM_TABLE_BYTES = 6 << 10,
-  FEWEST_BLOCKS = 256,
-  WANTED_BLOCKS = 2048,
+  WANTED_BLOCKS = 8 * NA_FEWEST_BLOCKS,
   MOST_BIAS_SUM_BYTES = 32 << 20,
 };
 
@@ -268,7 +272,7 @@ static void choose_strips(na_cuda_plan *plan) {
   const int64_t free_cuts =
       na_longest_count(pass, plan->major) / (16 * (int64_t)pass->window[plan->major].size);
 
-  const int64_t segments = na_max64(na_ceil_div(FEWEST_BLOCKS, whole * pass->heads),
+  const int64_t segments = na_max64(na_ceil_div(NA_FEWEST_BLOCKS, whole * pass->heads),
                                     na_min64(WANTED_BLOCKS / (whole * pass->heads), free_cuts));
   plan->steps = plan->round_visits > 1 ? 1 : (int)na_ceil_div(steps, segments);
   NA_EACH_AXIS (a) plan->strip_count[a] = plan->tiling.blocks[a];

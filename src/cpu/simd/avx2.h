@@ -12,23 +12,41 @@ ALWAYS_INLINE vec vec_where_less(ivec i, ivec j, vec a, vec b) {
   return _mm256_blendv_ps(b, a, (vec)(i < j));
 }
 
-ALWAYS_INLINE void vec_transpose(vec rows[LANES]) {
-  vec pairs[LANES], quads[LANES];
+ALWAYS_INLINE bool vec_has_nan(vec v) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(v, v, _CMP_UNORD_Q));
+}
+ALWAYS_INLINE vec vec_repeat_quad(const void *from) {
+  return (vec)_mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+}
+
+ALWAYS_INLINE vec vec_repeat_group(const real *from) {
+  double pair;
+  memcpy(&pair, from, sizeof pair);
+  return (vec)_mm256_set1_pd(pair);
+}
+
+ALWAYS_INLINE vec in_order(vec v) { return (vec)_mm256_permute4x64_pd((__m256d)v, 0xd8); }
+
+ALWAYS_INLINE void vec_unzip(vec a, vec b, vec halves[2]) {
+  halves[0] = in_order(_mm256_shuffle_ps(a, b, 0x88));
+  halves[1] = in_order(_mm256_shuffle_ps(a, b, 0xdd));
+}
+
+ALWAYS_INLINE vec vec_add_pairs(vec a, vec b) {
+  return in_order(_mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd));
+}
+
+ALWAYS_INLINE void vec_transpose_groups(vec rows[QUAD]) {
+  __m256d pairs[QUAD];
   UNROLL
-  for (int i = 0; i < LANES; i += 2) {
-    pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
-    pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+  for (int i = 0; i < QUAD; i += 2) {
+    pairs[i] = _mm256_unpacklo_pd((__m256d)rows[i], (__m256d)rows[i + 1]);
+    pairs[i + 1] = _mm256_unpackhi_pd((__m256d)rows[i], (__m256d)rows[i + 1]);
   }
   UNROLL
-  for (int i = 0; i < LANES; i += 2) {
-    const int from = i / 4 * 4 + i % 4 / 2;
-    quads[i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
-    quads[i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xee);
-  }
-  UNROLL
-  for (int i = 0; i < 4; i++) {
-    rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
-    rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+  for (int i = 0; i < 2; i++) {
+    rows[i] = (vec)_mm256_permute2f128_pd(pairs[i], pairs[i + 2], 0x20);
+    rows[i + 2] = (vec)_mm256_permute2f128_pd(pairs[i], pairs[i + 2], 0x31);
   }
 }
 

@@ -12,18 +12,27 @@ ALWAYS_INLINE vec vec_where_less(ivec i, ivec j, vec a, vec b) {
   return _mm512_mask_blend_ps(_mm512_cmpgt_epi32_mask((__m512i)j, (__m512i)i), b, a);
 }
 
-// Interleaving row i with row i + 8 rotates the bits of (row, lane) by one; four rounds swap them.
-ALWAYS_INLINE void vec_transpose(vec rows[LANES]) {
-  const ivec low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+ALWAYS_INLINE bool vec_has_nan(vec v) { return _mm512_cmp_ps_mask(v, v, _CMP_UNORD_Q); }
+ALWAYS_INLINE vec vec_repeat_quad(const void *from) {
+  return (vec)_mm512_broadcast_i32x4(_mm_loadu_si128(from));
+}
+ALWAYS_INLINE vec vec_repeat_group(const real *from) { return vec_repeat_quad(from); }
+
+ALWAYS_INLINE void vec_unzip(vec a, vec b, vec halves[2]) {
+  const ivec even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+  halves[0] = _mm512_permutex2var_ps(a, (__m512i)even, b);
+  halves[1] = _mm512_permutex2var_ps(a, (__m512i)(even + 1), b);
+}
+
+// Unzipping by groups twice is a transposition.
+ALWAYS_INLINE void vec_transpose_groups(vec rows[QUAD]) {
   UNROLL
-  for (int round = 0; round < 4; round++) {
-    vec mixed[LANES];
-    UNROLL
-    for (int i = 0; i < LANES; i++) {
-      mixed[i] = _mm512_permutex2var_ps(rows[i / 2], (__m512i)(low + i % 2 * 8), rows[i / 2 + 8]);
-    }
-    UNROLL
-    for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
+  for (int round = 0; round < 2; round++) {
+    const vec a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+    rows[0] = _mm512_shuffle_f32x4(a, b, 0x88);
+    rows[1] = _mm512_shuffle_f32x4(c, d, 0x88);
+    rows[2] = _mm512_shuffle_f32x4(a, b, 0xdd);
+    rows[3] = _mm512_shuffle_f32x4(c, d, 0xdd);
   }
 }
 

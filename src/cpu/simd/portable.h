@@ -1,4 +1,4 @@
-// The vocabulary of simd.h in plain C, for any width.
+// The vocabulary of simd.h in plain C, for vectors of four lanes.
 #pragma once
 
 enum { REGISTERS = 16 };
@@ -13,15 +13,19 @@ ALWAYS_INLINE vec vec_where_less(ivec i, ivec j, vec a, vec b) {
   return vec_select((ivec)(i < j), a, b);
 }
 
-ALWAYS_INLINE void vec_transpose(vec rows[LANES]) {
-  real columns[LANES][LANES];
+ALWAYS_INLINE bool vec_has_nan(vec v) { return isunordered(v[0], v[1]) || isunordered(v[2], v[3]); }
+ALWAYS_INLINE vec vec_repeat_quad(const void *from) { return vec_load(from); }
+ALWAYS_INLINE vec vec_repeat_group(const real *from) { return vec_splat(*from); }
+
+ALWAYS_INLINE void vec_unzip(vec a, vec b, vec halves[2]) {
+  halves[0] = (vec){a[0], a[2], b[0], b[2]};
+  halves[1] = (vec){a[1], a[3], b[1], b[3]};
+}
+
+ALWAYS_INLINE void vec_transpose_groups(vec rows[QUAD]) {
+  const vec a = rows[0], b = rows[1], c = rows[2], d = rows[3];
   UNROLL
-  for (int i = 0; i < LANES; i++) {
-    UNROLL
-    for (int j = 0; j < LANES; j++) columns[i][j] = rows[j][i];
-  }
-  UNROLL
-  for (int i = 0; i < LANES; i++) rows[i] = vec_load(columns[i]);
+  for (int i = 0; i < QUAD; i++) rows[i] = (vec){a[i], b[i], c[i], d[i]};
 }
 
 ALWAYS_INLINE vec vec_from_f16(const void *from) {
