@@ -127,7 +127,8 @@ def test_exported_program_runs_and_trains_after_saving(strict):
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 def test_onnx_has_standard_operators_and_the_same_output(dynamo, tmp_path):
     onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    pytest.importorskip("onnxscript")
+    if dynamo:
+        pytest.importorskip("onnxscript")
     model, path = Model().eval(), str(tmp_path / "model.onnx")
     options = {"dynamic_shapes": dynamic_shapes()} if dynamo else {"dynamic_axes": {"x": [0, 1, 2]}}
     x = torch.randn(3, 7, 9, 8)
