@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 void *na_library_open(const char *name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
+void *na_library_if_loaded(const char *name) { return dlopen(name, RTLD_NOW | RTLD_NOLOAD); }
 void *na_library_symbol(void *library, const char *name) { return dlsym(library, name); }
 const char *na_library_error(void) { return dlerror(); }
 

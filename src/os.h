@@ -5,6 +5,7 @@
 
 // NULL on failure, with the reason in na_library_error.
 void *na_library_open(const char *name);
+void *na_library_if_loaded(const char *name);
 void *na_library_symbol(void *library, const char *name);
 const char *na_library_error(void);
 

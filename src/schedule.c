@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "cuda/tiers.h"
+
 enum {
   ALIGNMENT = 256,
   // Additional tokens are few, so their gradients are cut over the queries to fill the machine.
@@ -15,7 +17,7 @@ typedef struct builder {
   const na_gpu *gpu;
   na_schedule *schedule;
   int lead;  // unit axes put before the call's own, to make three
-  bool has_queries;
+  bool has_queries, with_cublas;
   size_t used, scratch;
 } builder;
 
@@ -220,6 +222,44 @@ static void set_halo(const builder *b, na_pass *pass, int operand, key_side side
 
 static int64_t dim_of(const nearattn_tensor *tensor) { return tensor->shape[tensor->rank - 1]; }
 
+static bool window_is_whole_map(const builder *b) {
+  const nearattn_window *window = &b->call->window;
+  bool whole = true;
+  for (int a = 0; a < window->axes; a++)
+    whole &= !window->is_causal[a] && window->kernel_size[a] == b->sizes->space[a];
+  return whole;
+}
+
+// Hands the window's or the additional tokens' part of a product to cuBLAS, if it can take it.
+static bool add_gemm(builder *b, na_kind kind, bool additional, const nearattn_tensor *weights,
+                     const nearattn_tensor *queries, key_side keys) {
+  if (!b->with_cublas || !queries->rank ||
+      !(additional ? b->sizes->additional : window_is_whole_map(b)))
+    return false;
+  na_gemm *gemm = &b->schedule->gemms[b->schedule->gemm_count];
+  if (!na_plan_gemm((int)kind, weights, additional ? b->sizes->slots : 0, queries,
+                    additional ? keys.additional : keys.map, gemm))
+    return false;
+  b->schedule->gemm_count++;
+  b->scratch = NA_CUBLAS_WORKSPACE;
+  return true;
+}
+
+// For a pass that queries own. True when cuBLAS takes all of it; it may also take the additional
+// tokens alone.
+static bool add_gemms(builder *b, na_pass *pass, const nearattn_tensor *weights,
+                      const nearattn_tensor *queries, key_side keys) {
+  const int before = b->schedule->gemm_count;
+  const na_kind kind = (na_kind)pass->kind;
+  const bool window = !pass->bias_entries && add_gemm(b, kind, false, weights, queries, keys);
+  if (pass->additional && !add_gemm(b, kind, true, weights, queries, keys)) {
+    b->schedule->gemm_count = before;
+    return false;
+  }
+  pass->additional = pass->dense_length[2] = pass->dense_slice[2] = 0;
+  return window;
+}
+
 static void add_dots(builder *b, const nearattn_tensor *weights, const nearattn_tensor *queries,
                      key_side keys) {
   if (!weights->rank) return;
@@ -228,23 +268,25 @@ static void add_dots(builder *b, const nearattn_tensor *weights, const nearattn_
   pass->owner[0] = map_view(b, pass, queries);
   set_halo(b, pass, 0, keys);
   set_bias(b, pass, &b->call->tensors.rpb);
-  end_pass(b, NULL);
+  if (!add_gemms(b, pass, weights, queries, keys)) end_pass(b, NULL);
 }
 
 static void add_mix(builder *b, const nearattn_tensor *out, const nearattn_tensor *weights,
                     key_side values) {
-  if (!out->rank && !b->call->grads.rpb.rank) return;
+  const nearattn_tensor *d_rpb = &b->call->grads.rpb;
   na_pass *pass = begin_pass(b, NA_MIX, out->rank ? dim_of(out) : 1, 0);
-  pass->out[0] = map_view(b, pass, out);
+  const bool mixes = out->rank && !add_gemms(b, pass, weights, out, values);
+  if (mixes) pass->out[0] = map_view(b, pass, out);
   pass->weights = map_view(b, pass, weights);
   set_halo(b, pass, 0, values);
-  end_pass(b, &b->call->grads.rpb);
+  if (mixes || d_rpb->rank) end_pass(b, d_rpb);
 }
 
 static void add_key_mixes(builder *b, key_side out, const nearattn_tensor *weights,
                           const nearattn_tensor *queries) {
   for (int additional = 0; additional <= (b->sizes->additional > 0); additional++) {
     if (!(additional ? out.additional : out.map)->rank) continue;
+    if (add_gemm(b, NA_MIX_KEYS, additional, weights, queries, out)) continue;
     na_pass *pass = begin_pass(b, NA_MIX_KEYS, dim_of(queries), 0);
     if (additional) let_additional_tokens_own(b, pass);
     pass->weights = map_view(b, pass, weights);
@@ -271,21 +313,37 @@ static void add_attention(builder *b) {
   end_pass(b, NULL);
 }
 
+// One real for each query, which the queries' pass leaves for the keys'. Where residues are all
+// alike, each is contiguous.
+static na_view delta_view(const builder *b, const na_pass *pass, char *data) {
+  bool by_residue = !b->sizes->additional;
+  NA_EACH_AXIS (a) by_residue &= !pass->longer[a];
+  na_view view = {.data = data};
+  int64_t size = na_element_size(na_real_dtype(pass->dtype));
+  for (int a = 2; a >= 0; a--) {
+    view.residue[a] = pass->additional_own ? 0 : size;
+    view.axis[a] = size * (by_residue || pass->additional_own ? 1 : pass->residues[a]);
+    size *= by_residue ? pass->count[a] : length_of(b, a);
+  }
+  for (int a = 2; a >= 0 && by_residue; a--) {
+    view.residue[a] = size;
+    size *= pass->residues[a];
+  }
+  view.head = size;
+  view.batch = size * b->sizes->heads;
+  return view;
+}
+
 static void add_attention_gradients(builder *b) {
   const nearattn_operands *tensors = &b->call->tensors, *grads = &b->call->grads;
-  // delta, which the queries' pass leaves for the keys', is a contiguous tensor like lse.
-  nearattn_tensor delta = tensors->lse;
-  int64_t elements = 1;
-  for (int64_t i = delta.rank - 1; i >= 0; i--) {
-    delta.strides[i] = elements;
-    elements *= delta.shape[i];
-  }
-  delta.data = reserve(b, elements * na_element_size(delta.dtype));
+  int64_t bytes = b->sizes->batch * b->sizes->heads * na_element_size(tensors->lse.dtype);
+  NA_EACH_AXIS (a) bytes *= length_of(b, a);
+  char *delta = reserve(b, bytes);
 
   na_pass *pass = begin_query_attention(b, NA_ATTEND_DQ);
   pass->owner[1] = map_view(b, pass, &grads->output);
   pass->d_lse = map_view(b, pass, &grads->lse);
-  pass->delta = map_view(b, pass, &delta);
+  pass->delta = delta_view(b, pass, delta);
   pass->out[0] = map_view(b, pass, &grads->query);
   end_pass(b, &grads->rpb);
 
@@ -300,7 +358,7 @@ static void add_attention_gradients(builder *b) {
     pass->halo[0] = map_view(b, pass, &tensors->query);
     pass->halo[1] = map_view(b, pass, &grads->output);
     pass->lse = map_view(b, pass, &tensors->lse);
-    pass->delta = map_view(b, pass, &delta);
+    pass->delta = delta_view(b, pass, delta);
     if (!additional) set_bias(b, pass, &tensors->rpb);
     set_key_gradient(b, pass, 0, d_key);
     set_key_gradient(b, pass, 1, d_value);
@@ -309,11 +367,18 @@ static void add_attention_gradients(builder *b) {
 }
 
 void na_make_schedule(const nearattn_call *call, const na_sizes *sizes, const na_gpu *gpu,
-                      na_schedule *schedule) {
-  builder b = {call, sizes, gpu, schedule, 3 - (int)call->window.axes, sizes->batch && sizes->heads,
-               0,    0};
+                      bool with_cublas, na_schedule *schedule) {
+  builder b = {.call = call,
+               .sizes = sizes,
+               .gpu = gpu,
+               .schedule = schedule,
+               .lead = 3 - (int)call->window.axes,
+               .has_queries = sizes->batch && sizes->heads};
   NA_EACH_AXIS (a) b.has_queries &= length_of(&b, a) > 0;
-  schedule->pass_count = schedule->reduction_count = 0;
+  // Older GPUs have no bf16 in cuBLAS.
+  b.with_cublas = with_cublas && b.has_queries && gpu &&
+                  (sizes->dtype != NEARATTN_BFLOAT16 || gpu->code_sm * 10 >= NA_BF16_MMA_SM);
+  schedule->pass_count = schedule->gemm_count = schedule->reduction_count = 0;
   const nearattn_operands *tensors = &call->tensors, *grads = &call->grads;
   switch (call->op) {
     case NEARATTN_QK:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/cpu.h"
+#include "cuda/dense.h"
 #include "cuda/launch.h"
 #include "validate.h"
 
@@ -11,15 +12,16 @@ typedef union na_plan {
   na_cuda_plan cuda;
 } na_plan;
 
-// Passes run in order, then reductions.
+// Passes run in order, then matrix products, then reductions.
 typedef struct na_schedule {
-  int pass_count, reduction_count;
+  int pass_count, gemm_count, reduction_count;
   na_plan plans[3];
+  na_gemm gemms[4];
   na_reduction reductions[3];
-  char *scratch;  // for the CPU's threads
+  char *scratch;  // for the CPU's threads, or for cuBLAS
   size_t workspace_size;
 } na_schedule;
 
 // `gpu` is NULL for the CPU. Only `workspace_size` is of use until the pointers are validated.
 void na_make_schedule(const nearattn_call *call, const na_sizes *sizes, const na_gpu *gpu,
-                      na_schedule *schedule);
+                      bool with_cublas, na_schedule *schedule);

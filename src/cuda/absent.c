@@ -33,3 +33,8 @@ nearattn_status nearattn_cuda_device_info(int32_t ordinal, nearattn_cuda_device 
   if (device) *device = (nearattn_cuda_device){0};
   return not_built();
 }
+
+bool na_gpu_is_capturing(void *stream) {
+  (void)stream;
+  return true;
+}

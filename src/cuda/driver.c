@@ -40,6 +40,7 @@ static const struct {
   X(cuFuncGetAttribute)       \
   X(cuFuncSetAttribute)       \
   X(cuLaunchKernel)           \
+  X(cuStreamIsCapturing)      \
   X(cuThreadExchangeStreamCaptureMode)
 
 // cuda.h renames some functions, as to cuCtxPushCurrent_v2. QUOTE sees the name after that.
@@ -241,6 +242,12 @@ nearattn_status na_gpu_enter(int ordinal, nearattn_dtype dtype, na_gpu *gpu) {
 void na_gpu_leave(void) {
   CUcontext popped;
   (void)api.cuCtxPopCurrent(&popped);
+}
+
+bool na_gpu_is_capturing(void *stream) {
+  CUstreamCaptureStatus status;
+  return api.cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS ||
+         status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 static const kernel *find_kernel(const module *m, const char *name) {

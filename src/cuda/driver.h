@@ -1,6 +1,8 @@
 // The CUDA driver, opened at first use: contexts, the embedded kernels, and launches.
 #pragma once
 
+#include <stdbool.h>
+
 #include "nearattn.h"
 
 typedef struct na_gpu {
@@ -14,6 +16,9 @@ typedef struct na_gpu {
 // caller owes one na_gpu_leave, which restores the thread's context.
 nearattn_status na_gpu_enter(int ordinal, nearattn_dtype dtype, na_gpu *gpu);
 void na_gpu_leave(void);
+
+// Whether work on `stream` now goes into a graph. Also true when the driver cannot tell.
+bool na_gpu_is_capturing(void *stream);
 
 typedef struct na_launch {
   const char *kernel;  // its extern "C" name in the dtype's module

@@ -1,0 +1,35 @@
+// The split operators' products that are plain matrix products: those with additional tokens, and
+// those of a window as large as the map. cuBLAS takes them where it is installed.
+#pragma once
+
+#include "cuda/driver.h"
+#include "tiled/pass.h"
+
+enum { NA_CUBLAS_WORKSPACE = 4 << 20 };
+
+// A row-major matrix for each batch and head. `pitch` and `strides` count elements.
+typedef struct na_matrices {
+  char *data;
+  int rows, columns, pitch;
+  int64_t strides[2];
+  bool transposed;
+} na_matrices;
+
+// c = a x b, or c += a x b.
+typedef struct na_gemm {
+  int dtype;
+  na_matrices a, b, c;
+  int counts[2];  // calls, and the matrices in each
+  bool accumulates;
+} na_gemm;
+
+// What a pass of `kind` computes between `keys` and the slots of `weights` from `first_slot`.
+// False when the layout does not allow it, or the product is too small to gain.
+bool na_plan_gemm(int kind, const nearattn_tensor *weights, int64_t first_slot,
+                  const nearattn_tensor *queries, const nearattn_tensor *keys, na_gemm *gemm);
+
+// Whether cuBLAS can be used now. It is opened at first use, which cannot be in a graph capture.
+bool na_cublas_is_ready(const na_gpu *gpu, void *stream);
+
+// `workspace` has NA_CUBLAS_WORKSPACE bytes, aligned to 256.
+nearattn_status na_cublas_run(const na_gemm *gemm, const na_gpu *gpu, void *stream, char *workspace);
