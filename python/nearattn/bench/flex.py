@@ -1,0 +1,90 @@
+"""Compiled FlexAttention as a fair peer: tokens in tile order, and full blocks left unmasked."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
+
+from .._plain import _axis_slots
+from .._window import by_axis
+from .shapes import Shape
+
+_BLOCK = 128
+_TILES = {1: (128,), 2: (8, 16), 3: (4, 4, 8)}
+
+
+def _axis_windows(length: int, arguments: tuple[int, ...], device: torch.device) -> Tensor:
+    """[3, length]: where each token and its first and last key lie, with residues end to end."""
+    dilation = arguments[1]
+    positions = torch.arange(length, device=device)
+    steps, _ = _axis_slots(positions[:, None], length, *arguments)
+    place = torch.argsort(torch.argsort(positions % dilation, stable=True))
+    return torch.stack([place, place + steps.amin(1), place + steps.amax(1)])
+
+
+def _in_tile_order(shape: Shape, device: torch.device) -> Tensor:
+    """[3, axes, tokens]: `_axis_windows` for every token."""
+    tables = [
+        _axis_windows(n, a, device) for n, a in zip(shape.space, by_axis(shape.window), strict=True)
+    ]
+    grid = torch.meshgrid([torch.arange(n, device=device) for n in shape.space], indexing="ij")
+    windows = torch.stack(
+        [table[:, at.flatten()] for table, at in zip(tables, grid, strict=True)], 1
+    )
+    tile = torch.zeros_like(windows[0, 0])
+    for place, length, size in zip(windows[0], shape.space, _TILES[len(shape.space)], strict=True):
+        tile = tile * length + place // size
+    return windows[:, :, torch.argsort(tile, stable=True)].int()
+
+
+def _block_lists(chosen: Tensor) -> tuple[Tensor, Tensor]:
+    order = torch.argsort(chosen.int(), dim=-1, descending=True, stable=True)
+    return chosen.sum(-1).int()[None, None], order.int()[None, None]
+
+
+@functools.lru_cache(maxsize=1)
+def _compiled(_shape: Shape) -> Callable[..., Tensor]:
+    torch.compiler.reset()  # each shape gets kernels of its own
+    return torch.compile(flex_attention, dynamic=False)
+
+
+def flex_forward(shape: Shape, device: torch.device, rpb: Tensor | None) -> Callable[..., Tensor]:
+    """Attention over [batch, heads, tokens, dim]. Reordering the tokens is not part of it."""
+    windows = _in_tile_order(shape, device)
+    axes = [[row.clone() for row in axis] for axis in windows.unbind(1)]
+
+    def inside(_batch: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        holds = [
+            (first[query] <= place[key]) & (place[key] <= last[query])
+            for place, first, last in axes
+        ]
+        everywhere: Tensor = functools.reduce(torch.logical_and, holds)
+        return everywhere
+
+    def add_bias(score: Tensor, _batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        assert rpb is not None
+        index = [
+            (place[key] - place[query] + extent // 2).clamp(0, extent - 1)
+            for (place, _, _), extent in zip(axes, rpb.shape[1:], strict=True)
+        ]
+        return score + rpb[(head, *index)]
+
+    tokens = math.prod(shape.space)
+    padded = windows[
+        :, :, torch.arange(-(-tokens // _BLOCK) * _BLOCK, device=device).clamp(max=tokens - 1)
+    ]
+    low, high = padded.unflatten(2, (-1, _BLOCK)).aminmax(dim=3)
+    touched = (
+        (low[1, :, :, None] <= high[0, :, None]) & (low[0, :, None] <= high[2, :, :, None])
+    ).all(0)
+    full = (
+        (high[1, :, :, None] <= low[0, :, None]) & (high[0, :, None] <= low[2, :, :, None])
+    ).all(0)
+    lists = *_block_lists(touched & ~full), *_block_lists(full)
+    mask = BlockMask.from_kv_blocks(*lists, mask_mod=inside, seq_lengths=(tokens, tokens))
+    return functools.partial(
+        _compiled(shape), score_mod=None if rpb is None else add_bias, block_mask=mask
+    )
