@@ -263,14 +263,15 @@ static void choose_block(na_cuda_plan *plan, const na_gpu *gpu) {
 }
 
 // Cuts strips into segments when there are few. A cut fetches a window's length again, so beyond
-// filling the GPU only long strips are cut. None of this depends on the number of SMs.
+// filling the GPU only strips of many windows are cut. None of this depends on the number of SMs.
 static void choose_strips(na_cuda_plan *plan) {
   const na_pass *pass = &plan->pass;
   const int steps = plan->tiling.blocks[plan->major];
   const int64_t whole = pass->batch * na_product(pass->residues) *
                         (na_product(plan->tiling.blocks) / steps) * plan->slices;
-  const int64_t free_cuts =
-      na_longest_count(pass, plan->major) / (16 * (int64_t)pass->window[plan->major].size);
+  const int64_t free_cuts = na_min64(
+      na_longest_count(pass, plan->major) / (5 * (int64_t)pass->window[plan->major].size - 4),
+      steps / 8);
 
   const int64_t segments = na_max64(na_ceil_div(NA_FEWEST_BLOCKS, whole * pass->heads),
                                     na_min64(WANTED_BLOCKS / (whole * pass->heads), free_cuts));
