@@ -9,10 +9,11 @@
 typedef float __m512 __attribute__((vector_size(64)));
 typedef int32_t __m512i __attribute__((vector_size(64)));
 typedef uint16_t __m256i __attribute__((vector_size(32)));
+typedef int32_t __m128i __attribute__((vector_size(16)));
 typedef uint16_t __mmask16;
 typedef uint32_t __mmask32;
 
-enum { _MM_FROUND_TO_NEAREST_INT };
+enum { _MM_FROUND_TO_NEAREST_INT = 0, _CMP_UNORD_Q = 3 };
 
 // Defines an intrinsic by lane i of its result.
 #define BY_LANE(type, name, lane, ...)                              \
@@ -27,6 +28,9 @@ BY_LANE(__m512, _mm512_max_ps, a[i] > b[i] ? a[i] : b[i], __m512 a, __m512 b)
 BY_LANE(__m512, _mm512_mask_blend_ps, k >> i & 1 ? b[i] : a[i], __mmask16 k, __m512 a, __m512 b)
 BY_LANE(__m512, _mm512_permutex2var_ps, (at[i] & 16 ? b : a)[at[i] & 15], __m512 a, __m512i at,
         __m512 b)
+BY_LANE(__m512, _mm512_shuffle_f32x4, (i < 8 ? a : b)[(at >> i / 4 * 2 & 3) * 4 + i % 4], __m512 a,
+        __m512 b, int at)
+BY_LANE(__m512i, _mm512_broadcast_i32x4, a[i % 4], __m128i a)
 BY_LANE(__m512, _mm512_cvtph_ps, na_widen_f16(a[i]), __m256i a)
 BY_LANE(__m256i, _mm512_cvtps_ph, rounding ? 0 : na_narrow_f16(a[i]), __m512 a, int rounding)
 BY_LANE(__m512i, _mm512_cvtepu16_epi32, a[i], __m256i a)
@@ -34,6 +38,18 @@ BY_LANE(__m256i, _mm512_cvtepi32_epi16, (uint16_t)a[i], __m512i a)
 BY_LANE(__m256i, _mm256_loadu_si256, ((const uint16_t *)from)[i], const void *from)
 
 static inline void _mm256_storeu_si256(void *to, __m256i a) { memcpy(to, &a, sizeof a); }
+
+static inline __m128i _mm_loadu_si128(const void *from) {
+  __m128i a;
+  memcpy(&a, from, sizeof a);
+  return a;
+}
+
+static inline __mmask16 _mm512_cmp_ps_mask(__m512 a, __m512 b, int predicate) {
+  __mmask16 k = 0;
+  for (int i = 0; i < 16; i++) k |= (predicate == _CMP_UNORD_Q && isunordered(a[i], b[i])) << i;
+  return k;
+}
 
 static inline __mmask16 _mm512_cmpgt_epi32_mask(__m512i a, __m512i b) {
   __mmask16 k = 0;
