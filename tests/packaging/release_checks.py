@@ -52,8 +52,8 @@ class User:
     def library(self):
         return next(self.folder.glob("lib/*/site-packages/nearattn/libnearattn.so"))
 
-    def assert_works(self, cubins):
-        assert json.loads(self.python("-m", "nearattn", "info", "--json"))["cuda_archs"] == cubins
+    def assert_works(self, sms):
+        assert json.loads(self.python("-m", "nearattn", "info", "--json"))["cuda_archs"] == sms
         print(self.python("-m", "nearattn", "check"), self.python("-c", TRAINING))
 
 
@@ -78,7 +78,7 @@ def test_wheel_contents(label, tmp_path):
 def test_wheel_from_its_index_page(label, base, tmp_path):
     user = User(base, tmp_path)
     user.install("--no-index", "--find-links", DIST / f"{label}.html", "nearattn")
-    user.assert_works(cubins=CODE[label][0])
+    user.assert_works(sms=CODE[label][0])
 
 
 def test_git_install_for_mixed_gpus_under_an_old_toolkit(tmp_path):
@@ -90,13 +90,13 @@ def test_git_install_for_mixed_gpus_under_an_old_toolkit(tmp_path):
     assert "SM 52 is left out" in log
     assert "SM 120 is unknown to CUDA 12.1" in log
     assert held_code(user.library()) == ([75], [75, 90])
-    user.assert_works(cubins=[75])
+    user.assert_works(sms=[75, 90])
 
 
 def test_git_install_for_the_cpu(tmp_path):
     user = User("NEW_PYTHON", tmp_path)
     user.install(f"git+{ROOT.as_uri()}", NEARATTN_CUDA="OFF")
-    user.assert_works(cubins=[])
+    user.assert_works(sms=[])
 
 
 def test_natten_wheel_satisfies_a_pin(tmp_path):
