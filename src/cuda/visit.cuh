@@ -268,7 +268,7 @@ NA_DEVICE void find_rows(const na_cuda_plan &plan, const Location &at, const na_
 // Fills the warp's queue from visit `first`. Only later ones know how they follow the one before,
 // and visit -1, which comes before all, does not exist.
 template <typename K>
-NA_DEVICE_OUTLINE void queue_visits(const na_cuda_plan &plan, int queue, int64_t first) {
+NA_DEVICE void queue_visits(const na_cuda_plan &plan, int queue, int64_t first) {
   const int64_t index = first + lane_index();
   const Location at = locate(plan, K::KIND, na_max64(index, 0));
   const na_sweep sweep = na_sweep_at(&plan.pass, K::KEYS_OWN, at.frame.head, at.sweep);

@@ -44,11 +44,13 @@ NA_DEVICE void walk(const na_cuda_plan &plan) {
   State<K> state = {};
   if (sums_bias<K>(plan)) clear_bias_sums(plan);
   int64_t index = -1;
-  int visit = queue, ring_first = 0;
+  const int last_queued = queue + (K::QUEUE - 1) * NA_VISIT_BYTES;
+  int visit = last_queued, ring_first = 0;
   bool arrived = false;
-  queue_visits<K>(plan, queue, index);
   NA_ROLLED
   for (;;) {
+    if (visit == last_queued) queue_visits<K>(plan, visit = queue, index);
+    wait_copies();
     sync_block();
     const int next_visit = visit + NA_VISIT_BYTES;
     const Place next = {plan, warp, next_visit,
@@ -65,9 +67,6 @@ NA_DEVICE void walk(const na_cuda_plan &plan) {
     index++;
     visit = next_visit;
     ring_first = next.ring_first;
-    if (visit == queue + (K::QUEUE - 1) * NA_VISIT_BYTES)
-      queue_visits<K>(plan, visit = queue, index);
-    wait_copies();
   }
   if (sums_bias<K>(plan)) move_table<K>(plan, visit, visit + NA_VISIT_BYTES);
 }
