@@ -1,7 +1,6 @@
 """Runs an operator on real tensors: describe the call once per signature, then fill in pointers."""
 
 import ctypes
-import functools
 import math
 import os
 import threading
@@ -9,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._C._dynamo import guards
 
+from ._allocate import allocator
 from ._library import MAX_RANK, WINDOW_ARGUMENTS, Call, View, check, lib
 from ._operators import QK_BACKWARD, Operator, Result, Tensors, results
 from ._window import Window, by_axis
@@ -88,15 +87,6 @@ def _check_expressible(operand: str, tensor: torch.Tensor, first: torch.Tensor) 
         raise ValueError(f"{operand} is on {tensor.device}, expected {first.device} like the rest")
 
 
-def _allocator(
-    like: Result, strides: tuple[int, ...], device: torch.device
-) -> Callable[[], torch.Tensor]:
-    if device.type == "cpu":  # what Inductor's code calls; it skips torch.empty's argument parser
-        empty = guards._empty_strided_cpu  # type: ignore[attr-defined]
-        return functools.partial(empty, like.shape, strides, like.dtype)
-    return functools.partial(torch.empty, *like.shape, dtype=like.dtype, device=device)
-
-
 def _make_plan(
     operator: Operator,
     tensors: Tensors,
@@ -132,7 +122,7 @@ def _make_plan(
             extents = [max(extent, 1) for extent in result.shape]
             dense = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
             _set_view(_view(call, operand), result, dense, device)
-            allocate = _allocator(result, tuple(dense), device)
+            allocate = allocator(result.shape, tuple(dense), result.dtype, device)
         writes.append((allocate, pointer_word(operand)))
 
     size = ctypes.c_size_t()
