@@ -11,6 +11,8 @@ enum {
   SMALLEST_SLICE = 256,
 };
 
+static const nearattn_tensor absent;
+
 typedef struct builder {
   const nearattn_call *call;
   const na_sizes *sizes;
@@ -157,7 +159,7 @@ static char *add_reduction(builder *b, int64_t parts, const nearattn_tensor *ten
 static void end_pass(builder *b, const nearattn_tensor *d_rpb) {
   na_plan *plan = &b->schedule->plans[b->schedule->pass_count];
   na_pass *pass = &plan->pass;
-  pass->sums_bias = d_rpb && d_rpb->rank;
+  pass->sums_bias = d_rpb->rank;
   if (pass->sums_bias) pass->bias_entries = (int)b->sizes->bias_entries;
   int64_t bias_parts = 0;
   if (b->has_queries) {
@@ -268,7 +270,7 @@ static void add_dots(builder *b, const nearattn_tensor *weights, const nearattn_
   pass->owner[0] = map_view(b, pass, queries);
   set_halo(b, pass, 0, keys);
   set_bias(b, pass, &b->call->tensors.rpb);
-  if (!add_gemms(b, pass, weights, queries, keys)) end_pass(b, NULL);
+  if (!add_gemms(b, pass, weights, queries, keys)) end_pass(b, &absent);
 }
 
 static void add_mix(builder *b, const nearattn_tensor *out, const nearattn_tensor *weights,
@@ -292,7 +294,7 @@ static void add_key_mixes(builder *b, key_side out, const nearattn_tensor *weigh
     pass->weights = map_view(b, pass, weights);
     pass->halo[0] = map_view(b, pass, queries);
     set_key_gradient(b, pass, 0, owned(pass, out));
-    end_pass(b, NULL);
+    end_pass(b, &absent);
   }
 }
 
@@ -310,7 +312,7 @@ static na_pass *begin_query_attention(builder *b, na_kind kind) {
 static void add_attention(builder *b) {
   na_pass *pass = begin_query_attention(b, NA_ATTEND);
   pass->out[1] = map_view(b, pass, &b->call->tensors.output);
-  end_pass(b, NULL);
+  end_pass(b, &absent);
 }
 
 // One real for each query, which the queries' pass leaves for the keys'. Where residues are all
@@ -362,7 +364,7 @@ static void add_attention_gradients(builder *b) {
     if (!additional) set_bias(b, pass, &tensors->rpb);
     set_key_gradient(b, pass, 0, d_key);
     set_key_gradient(b, pass, 1, d_value);
-    end_pass(b, NULL);
+    end_pass(b, &absent);
   }
 }
 

@@ -158,8 +158,9 @@ ALWAYS_INLINE void gather_key_slots(int size, const worker *w, const tile *t, ch
       for (int64_t y = 0; y < lines; y++, to += line) {
         const uintptr_t from = first + (uintptr_t)terms[1][y];
         for (int64_t x = 0; x < count; x++) {
-          memcpy(to + x * size, (const void *)(from + (uintptr_t)terms[2][x]),
-                 (size_t)size);  // NOLINT(performance-no-int-to-ptr)
+          // NOLINTNEXTLINE(performance-no-int-to-ptr): only the whole sum is within the tensor
+          const void *weight = (const void *)(from + (uintptr_t)terms[2][x]);
+          memcpy(to + x * size, weight, (size_t)size);
         }
       }
     }

@@ -65,13 +65,14 @@ typedef struct tile {
   vec *state;                    // NA_CPU_STATISTICS vectors, then what the kind of pass keeps
 } tile;
 
-#define EACH_ROW(box, z, y)                               \
-  for (int z = (box).first[0]; (z) < (box).end[0]; (z)++) \
-    for (int y = (box).first[1]; (y) < (box).end[1]; (y)++)  // NOLINT(bugprone-macro-parentheses)
-
+// NOLINTBEGIN(bugprone-macro-parentheses): they declare their arguments
+#define EACH_ROW(box, z, y)                           \
+  for (int z = (box).first[0]; z < (box).end[0]; z++) \
+    for (int y = (box).first[1]; y < (box).end[1]; y++)
 #define EACH_OWNER(o) \
   UNROLL              \
-  for (int o = 0; (o) < QUAD; (o)++)  // NOLINT(bugprone-macro-parentheses)
+  for (int o = 0; o < QUAD; o++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 ALWAYS_INLINE int index_in(const na_box *box, int z, int y, int x) {
   return ((z - box->first[0]) * na_extent(box, 1) + y - box->first[1]) * na_extent(box, 2) + x -

@@ -7,8 +7,10 @@
 
 // The values of cublas_api.h and library_types.h, which are the same in releases 11 to 13.
 enum { COMPUTE_32F = 68, COMPUTE_64F = 70, DEFAULT_ALGORITHM = -1, NO_REDUCED_PRECISION_SUMS = 16 };
-static const int data_types[] = {
-    [NEARATTN_FLOAT32] = 0, [NEARATTN_FLOAT16] = 2, [NEARATTN_BFLOAT16] = 14, [NEARATTN_FLOAT64] = 1};
+static const int data_types[] = {[NEARATTN_FLOAT32] = 0,
+                                 [NEARATTN_FLOAT16] = 2,
+                                 [NEARATTN_BFLOAT16] = 14,
+                                 [NEARATTN_FLOAT64] = 1};
 
 enum { MOST_GPUS = 64 };
 
@@ -18,10 +20,11 @@ static struct {
   int (*set_math_mode)(void *handle, int mode);
   int (*set_stream)(void *handle, void *stream);
   int (*set_workspace)(void *handle, void *workspace, size_t bytes);
-  int (*gemm)(void *handle, int transpose_a, int transpose_b, int m, int n, int k, const void *alpha,
-              const void *a, int a_type, int a_pitch, long long a_stride, const void *b, int b_type,
-              int b_pitch, long long b_stride, const void *beta, void *c, int c_type, int c_pitch,
-              long long c_stride, int count, int compute_type, int algorithm);
+  int (*gemm)(void *handle, int transpose_a, int transpose_b, int m, int n, int k,
+              const void *alpha, const void *a, int a_type, int a_pitch, long long a_stride,
+              const void *b, int b_type, int b_pitch, long long b_stride, const void *beta, void *c,
+              int c_type, int c_pitch, long long c_stride, int count, int compute_type,
+              int algorithm);
   void *handles[MOST_GPUS];
 } cublas;
 
@@ -46,7 +49,8 @@ static bool find_functions(void) {
                  {"cublasSetWorkspace_v2", (void **)&cublas.set_workspace},
                  {"cublasGemmStridedBatchedEx", (void **)&cublas.gemm}};
   for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
-    if (!library || !(*symbols[i].address = na_library_symbol(library, symbols[i].name))) return false;
+    if (!library || !(*symbols[i].address = na_library_symbol(library, symbols[i].name)))
+      return false;
   }
   return true;
 }
@@ -78,22 +82,26 @@ static int multiply(void *handle, const na_gemm *gemm, int call) {
   const bool wide = dtype == NEARATTN_FLOAT64;
   const void *alpha = wide ? (const void *)&doubles[1] : &floats[1];
   const void *beta = wide ? (const void *)&doubles[gemm->accumulates] : &floats[gemm->accumulates];
-  return cublas.gemm(handle, b->transposed, a->transposed, c->columns, c->rows, a->transposed ? a->rows : a->columns, alpha,
-                     matrix_at(b, call, dtype), type, b->pitch, b->strides[1],
-                     matrix_at(a, call, dtype), type, a->pitch, a->strides[1], beta,
-                     (void *)matrix_at(c, call, dtype), type, c->pitch, c->strides[1], gemm->counts[1],
-                     wide ? COMPUTE_64F : COMPUTE_32F, DEFAULT_ALGORITHM);
+  return cublas.gemm(handle, b->transposed, a->transposed, c->columns, c->rows,
+                     a->transposed ? a->rows : a->columns, alpha, matrix_at(b, call, dtype), type,
+                     b->pitch, b->strides[1], matrix_at(a, call, dtype), type, a->pitch,
+                     a->strides[1], beta, (void *)matrix_at(c, call, dtype), type, c->pitch,
+                     c->strides[1], gemm->counts[1], wide ? COMPUTE_64F : COMPUTE_32F,
+                     DEFAULT_ALGORITHM);
 }
 
-nearattn_status na_cublas_run(const na_gemm *gemm, const na_gpu *gpu, void *stream, char *workspace) {
+nearattn_status na_cublas_run(const na_gemm *gemm, const na_gpu *gpu, void *stream,
+                              char *workspace) {
   na_lock();
   void *handle = cublas.handles[gpu->ordinal];
   // Setting the stream resets the workspace. One of the caller's makes results repeatable.
   int status = cublas.set_stream(handle, stream);
   if (!status) status = cublas.set_workspace(handle, workspace, NA_CUBLAS_WORKSPACE);
   if (!status) status = cublas.set_math_mode(handle, NO_REDUCED_PRECISION_SUMS);
-  for (int call = 0; !status && call < gemm->counts[0]; call++) status = multiply(handle, gemm, call);
+  for (int call = 0; !status && call < gemm->counts[0]; call++)
+    status = multiply(handle, gemm, call);
   na_unlock();
   if (!status) return NEARATTN_OK;
-  return na_fail(NEARATTN_RUNTIME_ERROR, "cuBLAS failed on GPU %d with status %d", gpu->ordinal, status);
+  return na_fail(NEARATTN_RUNTIME_ERROR, "cuBLAS failed on GPU %d with status %d", gpu->ordinal,
+                 status);
 }

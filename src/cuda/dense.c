@@ -24,7 +24,8 @@ static bool find_matrices(const nearattn_tensor *tensor, na_matrices *matrices) 
   return tensor->strides[last] == 1 && matrices->strides[0] >= 0 && matrices->strides[1] >= 0;
 }
 
-// One call takes evenly spaced matrices: all of them if it can, and else those of one head or batch.
+// One call takes evenly spaced matrices: all of them if it can, and else those of one head or
+// batch.
 static void plan_calls(na_gemm *gemm, int64_t batch, int64_t heads) {
   na_matrices *all[] = {&gemm->a, &gemm->b, &gemm->c};
   bool evenly = batch * heads <= INT32_MAX;
@@ -43,7 +44,9 @@ bool na_plan_gemm(int kind, const nearattn_tensor *weights, int64_t first_slot,
                   const nearattn_tensor *queries, const nearattn_tensor *keys, na_gemm *gemm) {
   const int64_t batch = weights->shape[0], heads = weights->shape[1];
   na_matrices w, q, k;
-  if (keys->shape[1] != heads || !find_matrices(weights, &w) || !find_matrices(queries, &q) || !find_matrices(keys, &k)) return false;
+  if (keys->shape[1] != heads || !find_matrices(weights, &w) || !find_matrices(queries, &q) ||
+      !find_matrices(keys, &k))
+    return false;
   const double work = (double)(batch * heads) * q.rows * k.rows * q.columns;
   if (k.rows < FEWEST_TOKENS || work < FEWEST_MULTIPLY_ADDS) return false;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): a workspace query has no pointers
@@ -54,7 +57,9 @@ bool na_plan_gemm(int kind, const nearattn_tensor *weights, int64_t first_slot,
   *gemm = (na_gemm){.dtype = weights->dtype,
                     .a = kind == NA_DOTS ? q : w,
                     .b = kind == NA_MIX_KEYS ? q : k,
-                    .c = kind == NA_DOTS ? w : kind == NA_MIX ? q : k,
+                    .c = kind == NA_DOTS  ? w
+                         : kind == NA_MIX ? q
+                                          : k,
                     .accumulates = kind == NA_MIX && first_slot > 0};
   plan_calls(gemm, batch, heads);
   return gemm->counts[0] <= MOST_CALLS && (w.transposed ? w.rows : gemm->a.columns) <= MOST_TERMS;

@@ -32,4 +32,5 @@ bool na_plan_gemm(int kind, const nearattn_tensor *weights, int64_t first_slot,
 bool na_cublas_is_ready(const na_gpu *gpu, void *stream);
 
 // `workspace` has NA_CUBLAS_WORKSPACE bytes, aligned to 256.
-nearattn_status na_cublas_run(const na_gemm *gemm, const na_gpu *gpu, void *stream, char *workspace);
+nearattn_status na_cublas_run(const na_gemm *gemm, const na_gpu *gpu, void *stream,
+                              char *workspace);

@@ -3,6 +3,7 @@
 
 #include "tiled/inline.h"
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `a`
 #define NA_EACH_AXIS(a) \
   NA_UNROLL             \
   for (int a = 0; (a) < 3; (a)++)
