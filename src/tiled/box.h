@@ -3,10 +3,11 @@
 
 #include "tiled/inline.h"
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `a`
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `a`
 #define NA_EACH_AXIS(a) \
   NA_UNROLL             \
-  for (int a = 0; (a) < 3; (a)++)
+  for (int a = 0; a < 3; a++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 typedef struct na_box {
   int first[3], end[3];
