@@ -109,6 +109,9 @@ static na_pass *begin_pass(builder *b, na_kind kind, int64_t dim, int64_t second
   const nearattn_call *call = b->call;
   const na_sizes *sizes = b->sizes;
   na_pass *pass = &b->schedule->plans[b->schedule->pass_count].pass;
+  na_cpu_plan *plan = &b->schedule->plans[b->schedule->pass_count].cpu;
+  plan->gives_key_gradients = false;
+  plan->key_gradients[0] = plan->key_gradients[1] = (na_view){0};
   *pass = (na_pass){
       .kind = (int)kind,
       .dtype = sizes->dtype,
@@ -336,6 +339,20 @@ static na_view delta_view(const builder *b, const na_pass *pass, char *data) {
   return view;
 }
 
+// A CPU can add to the keys' and values' gradients in place, if their dtype is fit for sums.
+static const na_cpu_plan *offer_key_gradients(const builder *b, const na_pass *pass) {
+  if (b->gpu || pass->dtype != na_real_dtype(pass->dtype) || pass->additional || pass->group > 1)
+    return NULL;
+  na_cpu_plan *plan = &b->schedule->plans[b->schedule->pass_count].cpu;
+  const nearattn_tensor *gradients[] = {&b->call->grads.key, &b->call->grads.value};
+  for (int i = 0; i < 2; i++) {
+    plan->key_gradients[i] = map_view(b, pass, gradients[i]);
+    if (plan->key_gradients[i].dim != na_element_size(pass->dtype)) return NULL;
+  }
+  plan->gives_key_gradients = true;
+  return plan;
+}
+
 static void add_attention_gradients(builder *b) {
   const nearattn_operands *tensors = &b->call->tensors, *grads = &b->call->grads;
   int64_t bytes = b->sizes->batch * b->sizes->heads * na_element_size(tensors->lse.dtype);
@@ -347,7 +364,9 @@ static void add_attention_gradients(builder *b) {
   pass->d_lse = map_view(b, pass, &grads->lse);
   pass->delta = delta_view(b, pass, delta);
   pass->out[0] = map_view(b, pass, &grads->query);
+  const na_cpu_plan *offered = offer_key_gradients(b, pass);
   end_pass(b, &grads->rpb);
+  if (offered && offered->gives_key_gradients) return;
 
   for (int additional = 0; additional <= (b->sizes->additional > 0); additional++) {
     pass = begin_pass(b, NA_ATTEND_DKV, b->sizes->dim, b->sizes->value_dim);

@@ -129,7 +129,7 @@ ALWAYS_INLINE bool prepare_bias(worker *w, const tile *t) {
   return true;
 }
 
-// Adds the gradients of a piece's logits, which are 0 outside the windows.
+// Adds the gradients of a piece's logits, which are 0 outside the windows and the map.
 static void sum_bias(worker *w, const tile *t, const vec *gradients) {
   enum { MOST_TILES = 1024 };  // bounds the rounding error of a running sum
   if (!w->summed_tiles || w->summed_tiles == MOST_TILES || !w->plan->has_whole_table) {
@@ -138,14 +138,14 @@ static void sum_bias(worker *w, const tile *t, const vec *gradients) {
     memset(w->bias_sums.cells, 0, (size_t)na_volume(&w->bias_sums.box) * QUAD * sizeof(real));
   }
   w->summed_tiles++;
-  const ivec is_owner = repeat_quad(&t->is_owner);
+
   const table_walk table = walk_of(&w->bias_sums, t);
   const int planes = t->extent[0], lines = t->extent[1], line = t->line / GROUP;
   for (int z = 0; z < planes; z++) {
     for (int y = 0; y < lines; y++) {
       for (int x = 0; x < line; x++) {
         real *sums = cell_at(&table, z, y, x);
-        vec_store(sums, vec_load(sums) + (vec)((ivec)*gradients++ & is_owner));
+        vec_store(sums, vec_load(sums) + *gradients++);
       }
     }
   }

@@ -20,7 +20,9 @@ typedef struct na_cpu_kernels {
 
 // Byte offsets in one thread's scratch. A quad holds one real for each owner of a tile.
 typedef struct na_cpu_scratch {
-  int64_t stage[2];       // [chunk tokens, padded dim] of each halo operand
+  int64_t stage[2];     // [chunk tokens, padded dim] of each halo operand
+  int64_t key_sums[2];  // the same, of their gradients
+
   int64_t offsets[2];     // [chunk tokens] of rows, from a piece's first
   int64_t statistics[2];  // [chunk tokens] quads: lse and delta
   int64_t pairs[2];       // [chunk tokens] quads
@@ -41,6 +43,11 @@ struct na_cpu_plan {
   int state_vectors;
   na_box whole_table;  // every offset from a tile to its halo
   bool has_whole_table;
+  // NA_ATTEND_DQ can give these too, if it is offered them. Its blocks then run in turns, one for
+  // each colour: on the axes where there are two, even blocks and odd ones.
+  bool gives_key_gradients;
+  na_view key_gradients[2];
+  int colours[3], colour[3];
   // A head has `steps` blocks, in `parts` runs. Task t is run t / heads of head t % heads.
   int64_t steps, parts;
   int64_t workers;
@@ -51,8 +58,20 @@ struct na_cpu_plan {
 nearattn_status na_cpu_check_isa(void);
 const na_cpu_kernels *na_cpu_kernels_for(int dtype);
 
-// Completes a plan whose pass is set, and returns how many partial bias sums it writes. Only
-// `workers` depends on `threads`, so that results do not.
+// The blocks on an axis that have the plan's colour.
+static inline int na_cpu_blocks(const na_cpu_plan *plan, int axis) {
+  return (plan->tiling.blocks[axis] + plan->colours[axis] - 1 - plan->colour[axis]) /
+         plan->colours[axis];
+}
+
+static inline int64_t na_cpu_steps(const na_cpu_plan *plan) {
+  int64_t steps = plan->pass.batch * na_product(plan->pass.residues);
+  NA_EACH_AXIS (a) steps *= na_cpu_blocks(plan, a);
+  return steps;
+}
+
+// Completes a plan whose pass and key gradients are set, and returns how many partial bias sums it
+// writes. Only `workers` depends on `threads`, so that results do not.
 int64_t na_cpu_make_plan(na_cpu_plan *plan, int64_t threads);
 
 nearattn_status na_cpu_run(const na_cpu_plan *plan, char *scratch, const nearattn_call *call);

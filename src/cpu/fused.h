@@ -4,6 +4,7 @@
 #include "cpu/bias.h"
 #include "cpu/owners.h"
 #include "cpu/products.h"
+#include "cpu/scatter.h"
 
 ALWAYS_INLINE ivec holds(const span *owners, lane_int position) {
   return (ivec)(repeat_quad(&owners->first) <= position) &
@@ -99,15 +100,18 @@ static void attend_piece(worker *w, const tile *t) {
   store_scalars(w, t, LSE, largest);
 }
 
-// The state of a backward tile: its two operands, then their gradients.
+// The state of a backward tile: its two operands, then their gradients, then for scatter their
+// rows.
 typedef struct gradient_state {
-  vec *operands[2], *sums[2];
+  vec *operands[2], *sums[2], *rows[2];
 } gradient_state;
 
 ALWAYS_INLINE gradient_state gradient_state_of(const worker *w, const tile *t) {
   const int first = operand_vectors(w, 0), both = first + operand_vectors(w, 1);
   vec *state = t->state + NA_CPU_STATISTICS;
-  return (gradient_state){{state, state + first}, {state + both, state + both + first}};
+  return (gradient_state){{state, state + first},
+                          {state + both, state + both + first},
+                          {state + 2 * both, state + 2 * both + first}};
 }
 
 // The statistics of a query's tile. Its delta, sum(P * dP) / sum(P) - d_lse, is kept as
@@ -149,7 +153,10 @@ static void query_weights_piece(worker *w, const tile *t, bool find_delta) {
     statistics[LOG_TOTAL] = vec_max(vec_splat(-REAL_MAX), load_scalars(w, t, LSE));
     statistics[TOTAL] = statistics[CENTRE] = statistics[REST] = vec_splat(0);
     prefetch_rows(w, t, LSE, sizeof(real));
-    for (int i = 0; i < 2; i++) load_owners(w, t, i, state.operands[i]);
+    for (int i = 0; i < 2; i++) {
+      load_owners(w, t, i, state.operands[i]);
+      if (w->plan->gives_key_gradients) load_owner_rows(w, t, i, state.rows[i]);
+    }
   }
   compute_logits(w, t, state.operands[0], pairs_of(w, 0));
   const vec total = exponentiate(t, pairs_of(w, 0), statistics[LOG_TOTAL]);
@@ -164,10 +171,20 @@ static void delta_piece(worker *w, const tile *t) {
 
 static void query_gradient_piece(worker *w, const tile *t) {
   const na_pass *pass = w->pass;
+  const gradient_state state = gradient_state_of(w, t);
   query_weights_piece(w, t, t->is_first && t->is_last);
-  vec *d_logits = pairs_of(w, 0), *sums = gradient_state_of(w, t).sums[0];
-  const vec *d_weights = pairs_of(w, 1), centre = t->state[CENTRE], rest = t->state[REST];
-  for (int i = 0, count = t->vectors; i < count; i++) d_logits[i] *= d_weights[i] - centre - rest;
+  vec *d_logits = pairs_of(w, 1), *sums = state.sums[0];
+  vec *weights = pairs_of(w, 0);
+  const vec centre = t->state[CENTRE], rest = t->state[REST];
+  const ivec is_owner = repeat_quad(&t->is_owner);
+  for (int i = 0, count = t->vectors; i < count; i++) {
+    weights[i] = (vec)((ivec)weights[i] & is_owner);
+    d_logits[i] = (vec)((ivec)(weights[i] * (d_logits[i] - centre - rest)) & is_owner);
+  }
+  if (w->plan->gives_key_gradients) {
+    scatter(w, t, 0, d_logits, state.rows[0]);
+    scatter(w, t, 1, weights, state.rows[1]);
+  }
   if (pass->sums_bias && !w->sweep.dense) sum_bias(w, t, d_logits);
   if (!pass->out[0].data) return;
   mix(w, t, 0, d_logits, vec_splat(1), sums);

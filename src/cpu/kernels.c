@@ -124,11 +124,12 @@ static void stage(worker *w) {
   if (pass->kind == NA_MIX_KEYS) stage_query_terms(w);
 }
 
-// With `unless_single`, does nothing for a block whose whole halo is one chunk.
-static void walk_halo(worker *w, const na_box *block, piece_function *visit, bool unless_single) {
+static void walk_halo(worker *w, const na_box *block, piece_function *visit) {
   const na_pass *pass = w->pass;
   const bool keys_own = na_keys_own(pass->kind);
   const int sweeps = na_sweep_count(pass, keys_own);
+  const bool finds_delta = visit == delta_piece,
+             scatters = w->plan->gives_key_gradients && !finds_delta;
   tile_grid grid = {.block = *block};
   for (int index = 0; index < sweeps; index++) {
     w->sweep = na_sweep_at(pass, keys_own, w->frame.head, index);
@@ -136,11 +137,13 @@ static void walk_halo(worker *w, const na_box *block, piece_function *visit, boo
     const int *shape = w->plan->tiling.chunk[w->sweep.dense];
     const na_box halo = na_halo_of(pass, keys_own, w->sweep.dense, &w->frame, block);
     w->chunk = na_first_chunk(&halo, shape);
-    if (unless_single && sweeps == 1 && na_is_last_chunk(&halo, &w->chunk)) return;
+    if (finds_delta && sweeps == 1 && na_is_last_chunk(&halo, &w->chunk)) return;
     find_spans(w, &grid);
     do {
       stage(w);
+      if (scatters) clear_key_sums(w);
       visit_tiles(w, &grid, (piece_ends){index == 0, index == sweeps - 1}, visit);
+      if (scatters) flush_key_sums(w, block);
     } while (na_next_chunk(&halo, shape, &w->chunk));
   }
 }
@@ -159,8 +162,9 @@ static located_block locate(const na_cpu_plan *plan, int64_t task, int64_t step)
     step /= plan->pass.residues[a];
   }
   for (int a = 2; a >= 0; a--) {
-    index[a] = (int)(step % plan->tiling.blocks[a]);
-    step /= plan->tiling.blocks[a];
+    const int blocks = na_cpu_blocks(plan, a);
+    index[a] = (int)(step % blocks) * plan->colours[a] + plan->colour[a];
+    step /= blocks;
   }
   block.frame.batch = (int)step;
   block.owners = na_block_at(&plan->pass, &plan->tiling, &block.frame, index);
@@ -169,9 +173,18 @@ static located_block locate(const na_cpu_plan *plan, int64_t task, int64_t step)
 
 static void set_views(worker *w) {
   const na_pass *pass = w->pass;
-  const na_view *views[TILE_VIEWS] = {pass->owner,  pass->owner + 1, pass->out,      pass->out + 1,
-                                      pass->halo,   pass->halo + 1,  &pass->weights, &pass->lse,
-                                      &pass->d_lse, &pass->delta};
+  const na_view *views[TILE_VIEWS] = {pass->owner,
+                                      pass->owner + 1,
+                                      pass->out,
+                                      pass->out + 1,
+                                      pass->halo,
+                                      pass->halo + 1,
+                                      w->plan->key_gradients,
+                                      w->plan->key_gradients + 1,
+                                      &pass->weights,
+                                      &pass->lse,
+                                      &pass->d_lse,
+                                      &pass->delta};
   for (int i = 0; i < TILE_VIEWS; i++) {
     w->views[i].view = views[i];
     for (int o = 0; views[i]->data && o < QUAD; o++) {
@@ -196,7 +209,7 @@ static void enter_block(worker *w, const located_block *block, const located_blo
   for (int i = 0; i < TILE_VIEWS; i++) {
     tile_view *view = &w->views[i];
     if (!view->view->data) continue;
-    const bool in_halo = i == HALO || i == HALO + 1 || (keys_own && i >= WEIGHTS);
+    const bool in_halo = i >= HALO && (i < WEIGHTS || keys_own);
     view->origin = na_origin(view->view, &block->frame, block->frame.head);
     view->ahead = (uintptr_t)na_address(view->view, &next->frame,
                                         in_halo ? halo_head : next->frame.head, moves[in_halo]);
@@ -219,21 +232,23 @@ static void run(const na_cpu_plan *plan, char *scratch, int64_t first_task, int6
   w.bias.cells = (real *)(scratch + plan->scratch.tables[0]);
   w.bias_sums.cells = (real *)(scratch + plan->scratch.tables[1]);
   set_views(&w);
-  located_block next = locate(plan, first_task, first_step(plan, first_task));
+  const bool is_first_colour = !(plan->colour[0] | plan->colour[1] | plan->colour[2]);
   for (int64_t task = first_task; task < end_task; task++) {
     if (pass->sums_bias) {
       w.partial_bias_sums = (real *)pass->bias_sums + task * pass->bias_entries;
-      memset(w.partial_bias_sums, 0, (size_t)pass->bias_entries * sizeof(real));
+      if (is_first_colour)
+        memset(w.partial_bias_sums, 0, (size_t)pass->bias_entries * sizeof(real));
     }
     const int64_t end = first_step(plan, task + pass->heads);
     for (int64_t step = first_step(plan, task); step < end; step++) {
-      const located_block block = next;
-      next = step + 1 < end ? locate(plan, task, step + 1)
-                            : locate(plan, task + 1, first_step(plan, task + 1));
+      const located_block block = locate(plan, task, step);
+      const located_block next = step + 1 < end
+                                     ? locate(plan, task, step + 1)
+                                     : locate(plan, task + 1, first_step(plan, task + 1));
       if (na_is_empty(&block.owners)) continue;
       enter_block(&w, &block, &next);
-      if (pass->kind == NA_ATTEND_DQ) walk_halo(&w, &block.owners, delta_piece, true);
-      walk_halo(&w, &block.owners, pieces[pass->kind], false);
+      if (pass->kind == NA_ATTEND_DQ) walk_halo(&w, &block.owners, delta_piece);
+      walk_halo(&w, &block.owners, pieces[pass->kind]);
     }
     flush_bias_sums(&w);
   }

@@ -6,7 +6,7 @@
 
 enum {
   STAGE_BYTES = 256 << 10,
-  STATE_BYTES = 192 << 10,
+  STATE_BYTES = 256 << 10,
   TABLE_BYTES = 128 << 10,
   MOST_CHUNK_TOKENS = 1023,  // a piece's extents are packed in 10 bits each
   FEWEST_STAGED_SLOTS = 16,  // for a copy to pay when it is not needed
@@ -14,6 +14,7 @@ enum {
   // Small problems get smaller blocks, down to this size, to leave work for every thread.
   FEWEST_BLOCK_OWNERS = 32,
   WANTED_BLOCKS = 32,
+  FEWEST_COLOURED_BLOCKS = 8,
   TASK_OWNERS = 256,  // enough to pay for a head's bias table
   MOST_BIAS_TASKS = 256,
   MOST_BIAS_SUM_BYTES = 16 << 20,
@@ -38,10 +39,6 @@ static void choose_tile(na_cpu_plan *plan) {
   }
 }
 
-static int64_t steps_of(const na_cpu_plan *plan) {
-  return plan->pass.batch * na_product(plan->pass.residues) * na_product(plan->tiling.blocks);
-}
-
 static void find_halo(const na_cpu_plan *plan, const int block[3], int halo[3]) {
   NA_EACH_AXIS (a) halo[a] = na_widest_halo(&plan->pass, a, block[a]);
 }
@@ -58,7 +55,7 @@ static void choose_block(na_cpu_plan *plan, int real_bytes) {
   find_halo(plan, tiling->block, halo);
   while (na_product(tiling->blocks) > 1 && 2 * na_product(shape) <= most) {
     const bool is_enough = na_product(shape) >= FEWEST_BLOCK_OWNERS;
-    if (is_enough && steps_of(plan) * pass->heads <= WANTED_BLOCKS) break;
+    if (is_enough && na_cpu_steps(plan) * pass->heads <= WANTED_BLOCKS) break;
     na_tiling larger = *tiling;
     int larger_halo[3];
     na_grow(pass, shape);
@@ -70,6 +67,32 @@ static void choose_block(na_cpu_plan *plan, int real_bytes) {
     NA_EACH_AXIS (a) halo[a] = larger_halo[a];
   }
   na_set_chunks(pass, halo, capacity, tiling);
+}
+
+static bool halos_are_disjoint(const na_cpu_plan *plan, int axis) {
+  const na_pass *pass = &plan->pass;
+  const int block = plan->tiling.block[axis];
+  for (int n = pass->count[axis]; n <= na_longest_count(pass, axis); n++) {
+    for (int next = 2 * block; next < n; next += block) {
+      const na_window *window = &pass->window[axis];
+      if (na_keys_of(window, n, next - block - 1).end > na_keys_of(window, n, next).first)
+        return false;
+    }
+  }
+  return true;
+}
+
+// False when blocks of one colour would share keys, or be too few for the threads of a small
+// machine.
+static bool choose_colours(na_cpu_plan *plan) {
+  NA_EACH_AXIS (a) {
+    if (!halos_are_disjoint(plan, a)) return false;
+  }
+  int64_t fewest = plan->pass.batch * na_product(plan->pass.residues) * plan->pass.heads;
+  NA_EACH_AXIS (a) fewest *= na_max(plan->tiling.blocks[a] / 2, 1);
+  if (fewest < FEWEST_COLOURED_BLOCKS) return false;
+  NA_EACH_AXIS (a) plan->colours[a] = na_min(plan->tiling.blocks[a], 2);
+  return true;
 }
 
 static void choose_table(na_cpu_plan *plan, int real_bytes) {
@@ -127,11 +150,16 @@ static void lay_out_scratch(na_cpu_plan *plan, int real_bytes) {
                           ? 0
                           : na_max64(na_product(tiling->chunk[0]), na_product(tiling->chunk[1])) *
                                 plan->padded_dim[i] * real_bytes);
+    scratch->key_sums[i] =
+        take(scratch, plan->gives_key_gradients
+                          ? na_product(tiling->chunk[0]) * plan->padded_dim[i] * real_bytes
+                          : 0);
     scratch->pairs[i] = take(scratch, (tokens + SPARE_TOKENS) * quad);
     scratch->offsets[i] = take(scratch, (tokens + SPARE_TOKENS) * (int64_t)sizeof(int64_t));
     scratch->statistics[i] =
         take(scratch, pass->kind == NA_ATTEND_DKV ? (tokens + SPARE_TOKENS) * quad : 0);
   }
+
   scratch->tables[0] = take(scratch, pass->kind == NA_MIX ? 0 : table * quad);
   scratch->tables[1] = take(scratch, pass->sums_bias ? table * quad : 0);
   scratch->bias_row = take(scratch, (table + SPARE_TOKENS) * real_bytes);
@@ -143,7 +171,7 @@ static void lay_out_scratch(na_cpu_plan *plan, int real_bytes) {
 static void choose_tasks(na_cpu_plan *plan, int real_bytes, int64_t threads) {
   const na_pass *pass = &plan->pass;
   const int64_t owners = na_product(plan->tiling.block);
-  plan->steps = steps_of(plan);
+  plan->steps = na_cpu_steps(plan);
   const int64_t steps_per_task =
       na_clamp((int)na_min64(plan->steps * pass->heads / WANTED_BLOCKS, TASK_OWNERS / owners), 1,
                TASK_OWNERS);
@@ -174,9 +202,18 @@ int64_t na_cpu_make_plan(na_cpu_plan *plan, int64_t threads) {
   }
   const int dims = plan->padded_dim[0] + plan->padded_dim[1];
   plan->state_vectors =
-      NA_CPU_STATISTICS + (pass->kind > NA_ATTEND ? 2 : 1) * dims / group_of(plan);
+      NA_CPU_STATISTICS +
+      (1 + (pass->kind > NA_ATTEND) + plan->gives_key_gradients) * dims / group_of(plan);
   choose_tile(plan);
+  NA_EACH_AXIS (a) {
+    plan->colours[a] = 1;
+    plan->colour[a] = 0;
+  }
   choose_block(plan, real_bytes);
+  if (plan->gives_key_gradients && !choose_colours(plan)) {
+    plan->gives_key_gradients = false;
+    choose_block(plan, real_bytes);
+  }
   choose_table(plan, real_bytes);
   plan->reads_in_place = can_read_in_place(plan, real_bytes);
   lay_out_scratch(plan, real_bytes);

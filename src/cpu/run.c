@@ -27,7 +27,8 @@ static void work(int64_t worker, int64_t last_worker, void *argument) {
   }
 }
 
-nearattn_status na_cpu_run(const na_cpu_plan *plan, char *scratch, const nearattn_call *call) {
+static nearattn_status run_colour(const na_cpu_plan *plan, char *scratch,
+                                  const nearattn_call *call) {
   if (plan->workers == 1) {
     plan->kernels->run(plan, scratch, 0, plan->parts * plan->pass.heads);
     return NEARATTN_OK;
@@ -36,6 +37,18 @@ nearattn_status na_cpu_run(const na_cpu_plan *plan, char *scratch, const nearatt
   const nearattn_parallel_for parallel_for = call->parallel_for ? call->parallel_for : na_pool_for;
   const int32_t code = parallel_for(0, plan->workers, 1, work, &tasks, call->parallel_for_user);
   return code ? na_fail(NEARATTN_RUNTIME_ERROR, "parallel_for returned %d", code) : NEARATTN_OK;
+}
+
+nearattn_status na_cpu_run(const na_cpu_plan *plan, char *scratch, const nearattn_call *call) {
+  NA_TRY(run_colour(plan, scratch, call));
+  for (int index = 1; index < na_product(plan->colours); index++) {
+    na_cpu_plan later = *plan;
+    for (int a = 2, rest = index; a >= 0; rest /= plan->colours[a--])
+      later.colour[a] = rest % plan->colours[a];
+    later.steps = na_cpu_steps(&later);
+    NA_TRY(run_colour(&later, scratch, call));
+  }
+  return NEARATTN_OK;
 }
 
 void na_cpu_reduce(const na_reduction *reduction, int dtype) {

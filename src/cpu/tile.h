@@ -28,7 +28,7 @@ typedef struct offset_table {
   real *cells;
 } offset_table;
 
-enum { OWNER = 0, OUT = 2, HALO = 4, WEIGHTS = 6, LSE, D_LSE, DELTA, TILE_VIEWS };
+enum { OWNER = 0, OUT = 2, HALO = 4, KEY_GRADIENT = 6, WEIGHTS = 8, LSE, D_LSE, DELTA, TILE_VIEWS };
 
 // A tensor as tiles see it.
 typedef struct tile_view {
