@@ -88,6 +88,14 @@ const named_case case_list[] = {
     {"large-batch", "size=2 kernel=2 batch=66000 dim=1"},
     {"large-heads", "size=2 kernel=2 heads=66000 dim=1"},
     {"large-dim", "size=18 kernel=5 dim=4096"},
+    // Large enough for cuBLAS to take the split operators' dense products.
+    {"large-dense-additional", "size=8x8 kernel=3 batch=2 heads=4 dim=64 tokens=128 plant=nan"},
+    {"large-dense-permuted",
+     "size=32 kernel=3 causal=1 batch=3 heads=2 dim=128 tokens=180 bias=none layout=permuted"},
+    {"large-dense-map", "size=8x8 kernel=8 batch=4 heads=4 dim=64 bias=none mean=3"},
+    {"large-dense-both", "size=64 kernel=64 batch=4 heads=4 dim=64 tokens=65 bias=none layout=odd"},
+    {"large-dense-both-and-bias",
+     "size=4x4x4 kernel=4 batch=2 heads=8 dim=64 tokens=64 layout=packed"},
 };
 
 const int case_count = COUNT(case_list);

@@ -209,8 +209,8 @@ static size_t workspace_of(const char *text, int op) {
   return bytes;
 }
 
-// Beside one fp32 tensor like the query, there is room only for capped partial sums and, on the
-// CPU, each thread's scratch.
+// Beside one fp32 tensor like the query, there is room only for capped partial sums and for
+// the scratch of two CPU threads or of cuBLAS.
 static void the_workspace_does_not_grow_with_tokens_times_window(void **state) {
   (void)state;
   static const char *const texts[] = {
@@ -219,7 +219,7 @@ static void the_workspace_does_not_grow_with_tokens_times_window(void **state) {
       "size=256x256 kernel=80 heads=24 dim=128 tokens=8 threads=2",
       "size=30x48x80 kernel=18x24x24 heads=24 dim=128 threads=2",
       "size=1000000 kernel=2048 batch=64 dim=64 tokens=64 threads=2"};
-  const size_t scratch = device.device == NEARATTN_CPU ? 2 * (2 << 20) : 0, partial_sums = 64 << 20;
+  const size_t scratch = (4 << 20) + 256, partial_sums = 64 << 20;
   for (int i = 0; i < COUNT(texts); i++) {
     const test_case c = case_of(texts[i]);
     const size_t query = (size_t)(c.batch * c.heads * case_positions(&c) * c.dim) * sizeof(float);

@@ -14,6 +14,13 @@ void emulator_fail(const char *name, int skip, int result);
 // How often the driver function `name` has been called.
 int64_t emulator_calls(const char *name);
 
+// For the stand-in cuBLAS, which leaves the mark in its workspace.
+#define EMULATOR_CUBLAS_MARK 0x5a
+struct emu_kernel;
+int emulator_count_call(const char *name);  // returns what emulator_fail has set for it, or 0
+int emulator_current_sm(void);
+int emulator_launch(const struct emu_kernel *kernel, void *parameter, void *stream);  // one warp
+
 typedef struct emulator_device_log {
   bool has_context;
   int64_t launches;
@@ -25,12 +32,13 @@ typedef struct emulator_device_log {
 
 emulator_device_log emulator_log(int ordinal);
 
-enum { GLOBAL_LOAD, GLOBAL_STORE, SHARED_LOAD, SHARED_STORE };
+enum { GLOBAL_LOAD, GLOBAL_STORE, SHARED_LOAD, SHARED_STORE, MMA };
 
 // The traffic of one line of one kernel. Cost is in 32-byte sectors for global memory and in
-// wavefronts for shared memory, where `ideal` is the cost without bank conflicts.
+// wavefronts for shared memory, where `ideal` is the cost without bank conflicts. An MMA has none.
 typedef struct emulator_traffic {
   const char *kernel, *file;
+  int threads, shared_bytes;  // of a block
   int line, kind, size;
   double requests, cost, ideal;
 } emulator_traffic;

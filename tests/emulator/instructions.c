@@ -132,5 +132,6 @@ static void mma(void *const lanes[WARP]) {
 }
 
 void emu_mma(float c[4], const uint32_t *a, const uint32_t *b, int k, bool bf16, emu_site site) {
+  if (counting) count_access(MMA, 0, 0, site);
   meet_warp(mma, &(fragments){c, a, b, k, bf16}, site);
 }

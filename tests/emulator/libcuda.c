@@ -26,7 +26,7 @@ struct CUfunc_st {
   CUmodule module;
   const emu_kernel *kernel;
   int shared_limit;
-  char name[64];
+  const char *name;
 };
 
 struct CUmod_st {
@@ -106,6 +106,13 @@ int64_t emulator_calls(const char *name) {
   LOCK;
   return record_of(name)->calls;
 }
+
+int emulator_count_call(const char *name) {
+  LOCK;
+  return (int)admit(name, NOTHING);
+}
+
+int emulator_current_sm(void) { return current()->sm; }
 
 emulator_device_log emulator_log(int ordinal) {
   LOCK;
@@ -309,8 +316,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
   const emu_kernel *kernel = library ? dlsym(library, name) : NULL;
   REQUIRE(kernel, NOT_FOUND);
   *function = zeroed(1, sizeof **function);
-  **function = (struct CUfunc_st){module->functions, module, kernel, 48 * KB, ""};
-  snprintf((*function)->name, sizeof(*function)->name, "%s", name);
+  **function = (struct CUfunc_st){module->functions, module, kernel, 48 * KB, strdup(name)};
   module->functions = *function;
   return CUDA_SUCCESS;
 }
@@ -370,6 +376,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   REQUIRE(graph->count < COUNT(graph->launches), OUT_OF_MEMORY);
   graph->launches[graph->count++] = launch;
   return CUDA_SUCCESS;
+}
+
+int emulator_launch(const emu_kernel *kernel, void *parameter, void *stream) {
+  struct CUmod_st module = {.context = current()};
+  struct CUfunc_st function = {.module = &module, .kernel = kernel, .name = "cuBLAS"};
+  return (int)cuLaunchKernel(&function, 1, 1, 1, WARP, 1, 1, 0, stream, &parameter, NULL);
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {

@@ -1,6 +1,6 @@
 // Prints the memory traffic of the CUDA kernels on an emulated SM 90, for the benchmark's
 // small-window shapes. These are counts, not timings. A smaller batch would change the plan, so
-// each launch is the full one, of which a sample of blocks runs.
+// each launch is the full one, of which a sample of blocks runs. A tile is 16 queries.
 #include <fnmatch.h>
 #include <getopt.h>
 #include <stdio.h>
@@ -34,9 +34,9 @@ static void must(nearattn_status status) {
 static void print_line(const emulator_traffic *t, double least_bytes) {
   static const char *const kinds[] = {"global load", "global store", "shared load", "shared store"};
   const bool global = t->kind < SHARED_LOAD;
-  printf("    %-28s %16s:%-4d %-12s %2d B %9.0f requests %9.0f %-10s %.3f\n", t->kernel,
-         strrchr(t->file, '/') + 1, t->line, kinds[t->kind], t->size, t->requests, t->cost,
-         global ? "sectors" : "wavefronts", t->cost / (global ? least_bytes / 32 : t->ideal));
+  printf("      %16s:%-4d %-12s %2d B %9.0f requests %9.0f %-10s %.3f\n", strrchr(t->file, '/') + 1,
+         t->line, kinds[t->kind], t->size, t->requests, t->cost, global ? "sectors" : "wavefronts",
+         t->cost / (global ? least_bytes / 32 : t->ideal));
 }
 
 // Emulated memory is the host's. All of it is zero, since finite values all take the same path.
@@ -46,19 +46,34 @@ static void *allocate_zeros(size_t size) {
   return memset((void *)(uintptr_t)address, 0, size);
 }
 
-static void print_row(const test_case *c, int op, int dtype) {
+static void print_kernel(const emulator_traffic *first, const emulator_traffic *end, double tiles) {
+  double products = 0;
+  for (const emulator_traffic *t = first; t < end; t++) {
+    if (t->kernel == first->kernel && t->kind == MMA) products += t->requests;
+  }
+  printf("    %s: %d warps, %d bytes shared, %.1f MMA per tile\n", first->kernel,
+         first->threads / 32, first->shared_bytes, products / tiles);
+}
+
+static void print_row(test_case *c, int op, int dtype) {
+  c->absent = op == NEARATTN_FUSED_BACKWARD ? 1 << LSE : 0;
   nearattn_call call = describe(c, op, dtype, device.device);
   must(nearattn_workspace_size(&call, &call.workspace_size));
   call.workspace = allocate_zeros(call.workspace_size + 1);
-  double least_bytes = 0;  // each input read once and each result written once
+  // The floor moves each tensor once, leaves out lse and the bias, and has the fused backward read
+  // the output.
+  double least_bytes = 0;
   for (int index = 0; index < 2 * ROLES; index++) {
     nearattn_tensor *t = call_tensor(&call, index);
     if (!t->rank) continue;
     int64_t before, after;
     tensor_reach(t, &before, &after);
     t->data = allocate_zeros((size_t)(after * dtype_size(t->dtype)));
-    least_bytes += (double)element_count(t) * dtype_size(t->dtype);
+    if (index % ROLES == LSE || index % ROLES == RPB) continue;
+    const int copies = op == NEARATTN_FUSED_BACKWARD && index == GRAD(OUTPUT) ? 2 : 1;
+    least_bytes += (double)element_count(t) * dtype_size(t->dtype) * copies;
   }
+  emulator_fail("cublasCreate_v2", 0, 1);  // its traffic is not ours to count
   emulator_start_counting(sampled_blocks);
   must(nearattn_run(&call));
   const emulator_traffic *lines;
@@ -70,9 +85,14 @@ static void print_row(const test_case *c, int op, int dtype) {
     ideal += line->ideal;
   }
   const double tiles = (double)(c->batch * c->heads * case_positions(c)) / 16;
-  printf("  %-15s %17.2f %28.2f %25.0f\n", operator_names[op], 32 * sectors / least_bytes,
-         wavefronts / ideal, wavefronts / tiles);
-  for (int i = 0; with_lines && i < count; i++) print_line(&lines[i], least_bytes);
+  printf(
+      "  %s: sectors %.2f of the floor's, wavefronts %.2f of conflict-free, floor %.0f bytes per "
+      "tile\n",
+      operator_names[op], 32 * sectors / least_bytes, wavefronts / ideal, least_bytes / tiles);
+  for (int i = 0; i < count; i++) {
+    if (!i || lines[i].kernel != lines[i - 1].kernel) print_kernel(lines + i, lines + count, tiles);
+    if (with_lines && lines[i].kind != MMA) print_line(&lines[i], least_bytes);
+  }
 
   DRIVER(cuMemFree_v2, (void *), call.workspace);
   for (int index = 0; index < 2 * ROLES; index++) {
@@ -106,7 +126,6 @@ int main(int argc, char **argv) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   setenv("NA_EMULATOR_DEVICES", "90", 0);
   enter_device(&device);
-  printf("%18ssectors / minimum   wavefronts / conflict-free   wavefronts / 16 queries\n", "");
   if (argc == 3) print_shape(argv[0], argv[1], argv[2]);
   for (int i = 0; argc < 3 && i < COUNT(shapes); i++) {
     print_shape(argc ? argv[0] : "*", shapes[i].dtype, shapes[i].text);

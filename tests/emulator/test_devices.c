@@ -199,10 +199,9 @@ static void after_any_failure_the_next_call_works(void **state) {
   assert_passes(&c, NEARATTN_QK_BACKWARD, NEARATTN_FLOAT32, &b);
 }
 
-static void the_first_use_can_be_captured_in_a_graph(void **state) {
-  (void)state;
-  with_devices("80");
-  const test_case c = case_of(SMALL);
+// Captures a backward call in fp16, replays it, and compares its bits with a direct call's.
+static void assert_replay_equals_direct_call(const char *text) {
+  const test_case c = case_of(text);
   const backend b = with_side_stream(0);
   trial captured, direct;
   // A workspace query would load the module, so the memory is set up for another dtype.
@@ -212,6 +211,7 @@ static void the_first_use_can_be_captured_in_a_graph(void **state) {
     call_tensor(&captured.call, i)->dtype = call_tensor(&direct.call, i)->dtype = NEARATTN_FLOAT16;
     upload(&captured.operands[i].memory);
   }
+  const int64_t launches = emulator_log(0).launches;
   CUgraph graph;
   CUgraphExec executable;
   enter_device(&b);
@@ -220,7 +220,7 @@ static void the_first_use_can_be_captured_in_a_graph(void **state) {
   CUdeviceptr refused;  // the thread's capture mode is as it was
   assert_int_equal(cuMemAlloc(&refused, 1), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   assert_int_equal(cuStreamEndCapture(b.stream, &graph), CUDA_SUCCESS);
-  assert_int_equal(emulator_log(0).launches, 0);
+  assert_int_equal(emulator_log(0).launches, launches);
   assert_int_equal(cuGraphInstantiateWithFlags(&executable, graph, 0), CUDA_SUCCESS);
   assert_int_equal(cuGraphLaunch(executable, b.stream), CUDA_SUCCESS);
 
@@ -230,6 +230,83 @@ static void the_first_use_can_be_captured_in_a_graph(void **state) {
     assert_int_equal(hash_buffer(&captured.operands[i].memory),
                      hash_buffer(&direct.operands[i].memory));
   }
+}
+
+static void the_first_use_can_be_captured_in_a_graph(void **state) {
+  (void)state;
+  with_devices("80");
+  assert_replay_equals_direct_call(SMALL);
+}
+
+#define DENSE "size=8x8 kernel=3 batch=2 heads=4 dim=64 tokens=128"
+
+static int64_t products(void) { return emulator_calls("cublasGemmStridedBatchedEx"); }
+
+// bf16 needs SM 80 in cuBLAS, so the older device keeps it in the tiled kernels.
+static void cublas_takes_the_dense_products(void **state) {
+  (void)state;
+  with_devices("80 75");
+  for (int i = 0; i < case_count; i++) {
+    if (!strstr(case_list[i].name, "-dense-")) continue;
+    const test_case c = case_of(case_list[i].text);
+    for (int op = 0; op < NEARATTN_FUSED; op++) {
+      const int64_t before = products();
+      const int dtype = (i + op) % DTYPES;
+      const backend b = gpu(i % 2);
+      assert_passes(&c, op, dtype, &b);
+      assert_int_equal(products() > before, dtype != NEARATTN_BFLOAT16 || i % 2 == 0);
+    }
+  }
+  assert_int_equal(emulator_calls("cublasCreate_v2"), 2);
+}
+
+static void cublas_runs_on_the_callers_stream_and_workspace(void **state) {
+  (void)state;
+  with_devices("80");
+  const test_case c = case_of(DENSE);
+  for (int turn = 0; turn < 2; turn++) {
+    const backend b = with_side_stream(0);
+    trial t;
+    assert_int_equal(open_trial(&t, &c, NEARATTN_AV, NEARATTN_FLOAT16, &b), NEARATTN_OK);
+    emulator_fail("cublasGemmStridedBatchedEx", 0, 1);
+    assert_refused(run_trial(&t), NEARATTN_RUNTIME_ERROR, "cuBLAS failed on GPU 0");
+    assert_int_equal(run_trial(&t), NEARATTN_OK);
+    assert_null(emulator_log(0).image);  // the last launch was cuBLAS's
+    assert_ptr_equal(emulator_log(0).stream, b.stream);
+    assert_int_equal(t.workspace.host[t.workspace.size / 2], EMULATOR_CUBLAS_MARK);
+    close_trial(&t);
+  }
+}
+
+static bool hide_cublas;
+void *__real_na_library_open(const char *name);
+void *__wrap_na_library_open(const char *name) {
+  return hide_cublas && strstr(name, "cublas") ? NULL : __real_na_library_open(name);
+}
+
+static void without_cublas_the_tiled_kernels_do_the_work(void **state) {
+  (void)state;
+  with_devices("80");
+  hide_cublas = true;
+  const test_case c = case_of(DENSE);
+  const backend b = gpu(0);
+  for (int op = 0; op < NEARATTN_FUSED; op++) assert_passes(&c, op, NEARATTN_FLOAT16, &b);
+  assert_int_equal(emulator_calls("cublasCreate_v2"), 0);
+}
+
+static void cublas_is_not_started_in_a_capture_but_can_be_captured(void **state) {
+  (void)state;
+  with_devices("80");
+  emulator_fail("cublasCreate_v2", 0, 1);  // so that the direct call is tiled too
+  assert_replay_equals_direct_call(DENSE);
+  assert_true(emulator_calls("cublasCreate_v2") == 1 && products() == 0);
+
+  const test_case c = case_of(DENSE);
+  const backend b = gpu(0);
+  assert_passes(&c, NEARATTN_QK_BACKWARD, NEARATTN_FLOAT16, &b);
+  const int64_t per_call = products();
+  assert_replay_equals_direct_call(DENSE);
+  assert_true(per_call > 0 && products() == 3 * per_call);
 }
 
 int main(void) {
@@ -244,7 +321,11 @@ int main(void) {
       cmocka_unit_test(the_second_gpu_on_a_side_stream_from_another_thread),
       cmocka_unit_test(eight_threads_share_the_first_use),
       cmocka_unit_test(after_any_failure_the_next_call_works),
-      cmocka_unit_test(the_first_use_can_be_captured_in_a_graph)};
+      cmocka_unit_test(the_first_use_can_be_captured_in_a_graph),
+      cmocka_unit_test(cublas_takes_the_dense_products),
+      cmocka_unit_test(cublas_runs_on_the_callers_stream_and_workspace),
+      cmocka_unit_test(without_cublas_the_tiled_kernels_do_the_work),
+      cmocka_unit_test(cublas_is_not_started_in_a_capture_but_can_be_captured)};
   int failures = 0;
   for (int i = 0, status; i < COUNT(tests); i++) {
     if (!fork()) {

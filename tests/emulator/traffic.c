@@ -39,7 +39,16 @@ static int find_line(int kind, int size, emu_site site) {
     }
   }
   if (line_count == MAX_LINES) abort();
-  lines[line_count] = (emulator_traffic){running->name, site.file, site.line, kind, size, 0, 0, 0};
+  lines[line_count] = (emulator_traffic){running->name,
+                                         site.file,
+                                         running->threads,
+                                         running->shared_bytes,
+                                         site.line,
+                                         kind,
+                                         size,
+                                         0,
+                                         0,
+                                         0};
   return line_count++;
 }
 
@@ -72,6 +81,7 @@ static int deepest_bank(const uintptr_t *addresses, int lanes, uintptr_t unit, u
 static void price(emulator_traffic *t, const request r) {
   const double weight = running->blocks > counting ? (double)running->blocks / counting : 1;
   t->requests += weight;
+  if (t->kind == MMA) return;
   if (t->kind < SHARED_LOAD) {
     t->cost += weight * deepest_bank(r, WARP, 32, 1);
     return;
