@@ -8,35 +8,34 @@
 #define PAIRWISE_LINKAGE static __attribute__((noinline, cold))
 #include "tiled/pairwise.h"
 
-ALWAYS_INLINE void interleave_rows(int dtype, vec *groups, char *const rows[QUAD], int first) {
-  vec square[QUAD];
-  EACH_OWNER (o) square[o] = load_elements(dtype, rows[o] + first * na_element_size(dtype));
-  vec_transpose_groups(square);
-  EACH_OWNER (o) groups[o] = square[o];
-}
-
 ALWAYS_INLINE void load_owners_as(int dtype, const worker *w, const tile *t, int operand,
-                                  vec *groups) {
+                                  real *to) {
   const int64_t stride = w->pass->owner[operand].dim;
   const int dim = w->pass->dim[operand], size = na_element_size(dtype), last = dim - LANES;
   char *rows[QUAD];
   owner_rows(w, t, OWNER + operand, rows);
-  if (stride == size && last >= 0 && dim % GROUP == 0) {
-    for (int d = 0; d < last; d += LANES) interleave_rows(dtype, groups + d / GROUP, rows, d);
-    interleave_rows(dtype, groups + last / GROUP, rows, last);
+  if (stride == size && last >= 0 && dim % QUAD == 0) {
+    for (int d = 0; d < dim; d += LANES) {
+      const int first = na_min(d, last);
+      vec square[QUAD];
+      EACH_OWNER (o) square[o] = load_elements(dtype, rows[o] + first * size);
+      vec_interleave_quads(square);
+      EACH_OWNER (o) vec_store(to + first * QUAD + o * LANES, square[o]);
+    }
   } else {
-    for (int d = 0; d < dim; d += LANES, groups += QUAD) {
+    for (int d = 0; d < dim; d += LANES) {
       EACH_OWNER (o)
-        load_row(dtype, (real *)&groups[o], rows[o] + d * stride, na_min(LANES, dim - d), stride);
-      vec_transpose_groups(groups);
+        load_row(dtype, to + d * QUAD + o * LANES, rows[o] + d * stride, na_min(LANES, dim - d),
+                 stride);
+      vec_interleave_quads((vec *)(to + d * QUAD));
     }
   }
   prefetch_rows(w, t, OWNER + operand, dim * size);
 }
 
-// groups[i] = [owner][elements GROUP * i and on], padded with zeros.
-static void load_owners(const worker *w, const tile *t, int operand, vec *groups) {
-  WITH_DTYPE(w->pass->dtype, load_owners_as, w, t, operand, groups);
+// The tile's operand as [elements / 4][owner][4], padded with zeros.
+static void load_owners(const worker *w, const tile *t, int operand, vec *owners) {
+  WITH_DTYPE(w->pass->dtype, load_owners_as, w, t, operand, (real *)owners);
 }
 
 ALWAYS_INLINE vec load_scalars(const worker *w, const tile *t, int which) {

@@ -111,7 +111,7 @@ static bool can_read_in_place(const na_cpu_plan *plan, int real_bytes) {
   const na_pass *pass = &plan->pass;
   bool can = na_element_size(pass->dtype) == real_bytes;
   for (int i = 0; i < na_halo_operands(pass->kind); i++) {
-    can &= pass->dim[i] >= plan->kernels->lanes && pass->dim[i] % group_of(plan) == 0;
+    can &= pass->dim[i] >= plan->kernels->lanes && pass->dim[i] % NA_CPU_TILE_OWNERS == 0;
     can &= pass->halo[i].dim == real_bytes;
     // Rows a large power of two apart crowd into a few sets of the nearest cache.
     const int64_t step = pass->halo[i].axis[2];

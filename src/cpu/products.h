@@ -9,7 +9,8 @@ ALWAYS_INLINE const real *first_halo_row(const worker *w, const tile *t, int ope
   return row;
 }
 
-enum { DOT_ROWS = 8 };  // enough sums to hide the latency of a multiply-add
+// Eight sums hide the latency of a multiply-add.
+enum { SPLIT = QUAD / GROUP, DOT_ROWS = 8 / SPLIT };
 
 // The offsets of a piece's rows from its first. Padding repeats a real row.
 ALWAYS_INLINE const int64_t *row_offsets(worker *w, const tile *t, int operand) {
@@ -31,33 +32,47 @@ ALWAYS_INLINE const int64_t *row_offsets(worker *w, const tile *t, int operand) 
   return offsets;
 }
 
-// out[token][owner] = owners . halo[operand][token]. A lane sums every GROUP-th element of one
-// pair, and neighbouring lanes are added at the end.
-static void dots(worker *w, const tile *t, int operand, const vec *owners, vec *out) {
-  const real *first = first_halo_row(w, t, operand);
-  const int64_t *offsets = row_offsets(w, t, operand);
-  const int64_t groups = (w->pass->dim[operand] + GROUP - 1) / GROUP;
-  prefetch_rows(w, t, HALO + operand, w->plan->row_bytes[operand]);
-  for (const vec *end = out + t->vectors; out < end; out += DOT_ROWS / GROUP, offsets += DOT_ROWS) {
-    vec sums[DOT_ROWS];
-    const real *rows[DOT_ROWS];
+// A step takes four elements: each lane sums one of them for one pair, over SPLIT vectors a token.
+ALWAYS_INLINE void dot_rows(bool adds, const vec *owners, int64_t steps, const real *first,
+                            const int64_t *offsets, vec *out) {
+  vec sums[DOT_ROWS * SPLIT];
+  const real *rows[DOT_ROWS];
+  UNROLL
+  for (int i = 0; i < DOT_ROWS; i++) {
+    rows[i] = first + offsets[i];
+    UNROLL
+    for (int j = 0; j < SPLIT; j++) sums[i * SPLIT + j] = owners[j] * vec_repeat_quad(rows[i]);
+  }
+  for (int64_t step = 1; step < steps; step++) {
     UNROLL
     for (int i = 0; i < DOT_ROWS; i++) {
-      rows[i] = first + offsets[i];
-      sums[i] = owners[0] * vec_repeat_group(rows[i]);
-    }
-    for (int64_t g = 1; g < groups; g++) {
+      const vec elements = vec_repeat_quad(rows[i] + step * QUAD);
       UNROLL
-      for (int i = 0; i < DOT_ROWS; i++)
-        sums[i] = vec_fma(owners[g], vec_repeat_group(rows[i] + g * GROUP), sums[i]);
+      for (int j = 0; j < SPLIT; j++)
+        sums[i * SPLIT + j] = vec_fma(owners[step * SPLIT + j], elements, sums[i * SPLIT + j]);
     }
-    UNROLL
-    for (int left = DOT_ROWS / 2; left >= DOT_ROWS / GROUP; left /= 2) {
-      UNROLL
-      for (int i = 0; i < left; i++) sums[i] = vec_add_pairs(sums[2 * i], sums[2 * i + 1]);
+  }
+  UNROLL
+  for (int i = 0; i < DOT_ROWS / GROUP; i++) {
+    const vec totals = vec_sum_quads(sums + i * QUAD);
+    out[i] = adds ? out[i] + totals : totals;
+  }
+}
+
+// out[token][owner] = owners . halo[operand][token]
+static void dots(worker *w, const tile *t, int operand, const vec *owners, vec *out) {
+  enum { MOST_STEPS = 64 };  // in a running sum, which bounds its rounding error
+  const real *first = first_halo_row(w, t, operand);
+  const int64_t *offsets = row_offsets(w, t, operand);
+  const int64_t steps = (w->pass->dim[operand] + QUAD - 1) / QUAD, vectors = t->vectors;
+  prefetch_rows(w, t, HALO + operand, w->plan->row_bytes[operand]);
+  for (int64_t i = 0; i < vectors; i += DOT_ROWS / GROUP)
+    dot_rows(false, owners, na_min64(steps, MOST_STEPS), first, offsets + i * GROUP, out + i);
+  for (int64_t step = MOST_STEPS; step < steps; step += MOST_STEPS) {
+    for (int64_t i = 0; i < vectors; i += DOT_ROWS / GROUP) {
+      dot_rows(true, owners + step * SPLIT, na_min64(steps - step, MOST_STEPS), first + step * QUAD,
+               offsets + i * GROUP, out + i);
     }
-    UNROLL
-    for (int i = 0; i < DOT_ROWS / GROUP; i++) out[i] = sums[i];
   }
 }
 

@@ -6,9 +6,9 @@
 //   vec_where_less(i, j, a, b)    i < j ? a : b, per lane
 //   vec_has_nan(v)
 //   vec_repeat_quad(from)         four reals, GROUP times over
-//   vec_repeat_group(from)        GROUP reals, four times over
 //   vec_unzip(a, b, halves)       the even lanes of a and b, then the odd ones
-//   vec_transpose_groups(rows)    of four vectors of four groups, in place
+//   vec_interleave_quads(rows)    the first quad of four vectors, then the second, ..., in place
+//   vec_sum_quads(rows)           the sum of each quad of four vectors
 //   vec_from_f16, vec_from_bf16   load LANES values; vec_to_f16 and vec_to_bf16 store them
 //   copy_short(to, from, bytes)   an even count below VECTOR_BYTES, touching no other byte
 #pragma once
@@ -51,7 +51,7 @@ typedef uint64_t lane_bits;
 #define real_log log
 #endif
 
-// A tile has QUAD owners, so a vector holds a GROUP of tokens, or of elements, for each.
+// A tile has QUAD owners, so a vector holds a GROUP of tokens for each.
 enum { LANES = VECTOR_BYTES / NA_REAL_BYTES, QUAD = 4, GROUP = LANES / QUAD };
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef lane_int ivec __attribute__((vector_size(VECTOR_BYTES)));
@@ -78,6 +78,14 @@ ALWAYS_INLINE void copy_by_halves(char *to, const char *from, int bytes) {
   }
 }
 
+ALWAYS_INLINE vec sum_quads_by_unzipping(void (*unzip)(vec, vec, vec[2]), const vec rows[QUAD]) {
+  vec front[2], back[2], pairs[2];
+  unzip(rows[0], rows[1], front);
+  unzip(rows[2], rows[3], back);
+  unzip(front[0] + front[1], back[0] + back[1], pairs);
+  return pairs[0] + pairs[1];
+}
+
 // fp64 serves gradient checks, and takes the portable words on every instruction set.
 #if NA_REAL_BYTES == 4
 // na_narrow_bf16 in the low half of each lane.
@@ -89,15 +97,6 @@ ALWAYS_INLINE bits_vec round_to_bf16(vec v) {
 #include JOIN(HEADER_, NA_ISA)
 #else
 #include "cpu/simd/portable.h"
-#endif
-
-#if VECTOR_BYTES != 32 || NA_REAL_BYTES != 4
-// The sums of neighbouring lanes of a, then of b. AVX2 has a shorter way.
-ALWAYS_INLINE vec vec_add_pairs(vec a, vec b) {
-  vec halves[2];
-  vec_unzip(a, b, halves);
-  return halves[0] + halves[1];
-}
 #endif
 
 ALWAYS_INLINE ivec lane_min(ivec a, ivec b) { return (ivec)vec_where_less(a, b, (vec)a, (vec)b); }

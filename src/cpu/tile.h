@@ -85,7 +85,7 @@ ALWAYS_INLINE vec *pairs_of(const worker *w, int index) {
   return (vec *)(w->scratch + w->plan->scratch.pairs[index]);
 }
 
-// The vectors that one operand of a tile takes, by groups for dots or by rows for mix.
+// The vectors that one operand of a tile takes.
 ALWAYS_INLINE int operand_vectors(const worker *w, int operand) {
   return (int)((unsigned)w->plan->padded_dim[operand] / GROUP);
 }

@@ -94,6 +94,7 @@ NA_DEVICE void dots(real (&sums)[N][4], Owners<WIDTH, KEPT> &owners, int row) {
   constexpr int COUNT = ELEMENT == 8 ? 2 : 4;
   typedef Run<element, COUNT> Word;
   int columns[N][2];
+  real part[N][4] = {};  // summed apart, which bounds the rounding error of a long row
   EACH (n, N)
     EACH (j, 2) columns[n][j] = shuffle(row, column_lane(n, j));
   NA_ROLLED
@@ -105,11 +106,13 @@ NA_DEVICE void dots(real (&sums)[N][4], Owners<WIDTH, KEPT> &owners, int row) {
         const Word halo = load_shared<Word>(columns[n][j] + byte);
         EACH (d, COUNT)
           EACH (half, 2) {
-            real &sum = sums[n][2 * half + j];
+            real &sum = part[n][2 * half + j];
             sum = real_fma(widen(own[half].values[d]), widen(halo.values[d]), sum);
           }
       }
   }
+  EACH (n, N)
+    EACH (i, 4) sums[n][i] += part[n][i];
 }
 
 template <int COLUMNS, int N>

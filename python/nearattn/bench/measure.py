@@ -1,6 +1,7 @@
 """Time, peak memory, and the ceilings of this machine."""
 
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -40,6 +41,7 @@ def peak_bytes(run: Run, device: torch.device) -> int:
         before = torch.cuda.memory_allocated(device)
         run()
         return torch.cuda.max_memory_allocated(device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs each start and stop
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         run()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]

@@ -16,16 +16,15 @@ ALWAYS_INLINE bool vec_has_nan(vec v) { return _mm512_cmp_ps_mask(v, v, _CMP_UNO
 ALWAYS_INLINE vec vec_repeat_quad(const void *from) {
   return (vec)_mm512_broadcast_i32x4(_mm_loadu_si128(from));
 }
-ALWAYS_INLINE vec vec_repeat_group(const real *from) { return vec_repeat_quad(from); }
 
-ALWAYS_INLINE void vec_unzip(vec a, vec b, vec halves[2]) {
+static inline void vec_unzip(vec a, vec b, vec halves[2]) {
   const ivec even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
   halves[0] = _mm512_permutex2var_ps(a, (__m512i)even, b);
   halves[1] = _mm512_permutex2var_ps(a, (__m512i)(even + 1), b);
 }
 
-// Unzipping by groups twice is a transposition.
-ALWAYS_INLINE void vec_transpose_groups(vec rows[QUAD]) {
+// Unzipping by quads twice is a transposition.
+ALWAYS_INLINE void vec_interleave_quads(vec rows[QUAD]) {
   UNROLL
   for (int round = 0; round < 2; round++) {
     const vec a = rows[0], b = rows[1], c = rows[2], d = rows[3];
@@ -34,6 +33,10 @@ ALWAYS_INLINE void vec_transpose_groups(vec rows[QUAD]) {
     rows[2] = _mm512_shuffle_f32x4(a, b, 0xdd);
     rows[3] = _mm512_shuffle_f32x4(c, d, 0xdd);
   }
+}
+
+ALWAYS_INLINE vec vec_sum_quads(const vec rows[QUAD]) {
+  return sum_quads_by_unzipping(vec_unzip, rows);
 }
 
 ALWAYS_INLINE vec vec_from_f16(const void *from) {

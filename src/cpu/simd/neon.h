@@ -13,17 +13,16 @@ ALWAYS_INLINE vec vec_where_less(ivec i, ivec j, vec a, vec b) {
 
 ALWAYS_INLINE bool vec_has_nan(vec v) { return isnan(vmaxvq_f32(v)); }
 ALWAYS_INLINE vec vec_repeat_quad(const void *from) { return vec_load(from); }
-ALWAYS_INLINE vec vec_repeat_group(const real *from) { return vec_splat(*from); }
 
 ALWAYS_INLINE void vec_unzip(vec a, vec b, vec halves[2]) {
   halves[0] = vuzp1q_f32(a, b);
   halves[1] = vuzp2q_f32(a, b);
 }
 
-ALWAYS_INLINE void vec_transpose_groups(vec rows[QUAD]) {
-  const float32x4x2_t even = vzipq_f32(rows[0], rows[2]), odd = vzipq_f32(rows[1], rows[3]);
-  UNROLL
-  for (int i = 0; i < QUAD; i++) rows[i] = vzipq_f32(even.val[i / 2], odd.val[i / 2]).val[i % 2];
+ALWAYS_INLINE void vec_interleave_quads(vec rows[QUAD]) { (void)rows; }
+
+ALWAYS_INLINE vec vec_sum_quads(const vec rows[QUAD]) {
+  return vpaddq_f32(vpaddq_f32(rows[0], rows[1]), vpaddq_f32(rows[2], rows[3]));
 }
 
 ALWAYS_INLINE vec vec_from_f16(const void *from) {

@@ -15,17 +15,16 @@ ALWAYS_INLINE vec vec_where_less(ivec i, ivec j, vec a, vec b) {
 
 ALWAYS_INLINE bool vec_has_nan(vec v) { return isunordered(v[0], v[1]) || isunordered(v[2], v[3]); }
 ALWAYS_INLINE vec vec_repeat_quad(const void *from) { return vec_load(from); }
-ALWAYS_INLINE vec vec_repeat_group(const real *from) { return vec_splat(*from); }
 
-ALWAYS_INLINE void vec_unzip(vec a, vec b, vec halves[2]) {
+static inline void vec_unzip(vec a, vec b, vec halves[2]) {
   halves[0] = (vec){a[0], a[2], b[0], b[2]};
   halves[1] = (vec){a[1], a[3], b[1], b[3]};
 }
 
-ALWAYS_INLINE void vec_transpose_groups(vec rows[QUAD]) {
-  const vec a = rows[0], b = rows[1], c = rows[2], d = rows[3];
-  UNROLL
-  for (int i = 0; i < QUAD; i++) rows[i] = (vec){a[i], b[i], c[i], d[i]};
+ALWAYS_INLINE void vec_interleave_quads(vec rows[QUAD]) { (void)rows; }
+
+ALWAYS_INLINE vec vec_sum_quads(const vec rows[QUAD]) {
+  return sum_quads_by_unzipping(vec_unzip, rows);
 }
 
 ALWAYS_INLINE vec vec_from_f16(const void *from) {
