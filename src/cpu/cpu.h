@@ -20,6 +20,7 @@ typedef struct na_cpu_kernels {
 
 // Byte offsets in one thread's scratch. A quad holds one real for each owner of a tile.
 typedef struct na_cpu_scratch {
+  int64_t next_task;    // of this thread's share, which others read too
   int64_t stage[2];     // [chunk tokens, padded dim] of each halo operand
   int64_t key_sums[2];  // the same, of their gradients
 
@@ -41,6 +42,7 @@ struct na_cpu_plan {
   bool reads_in_place;                        // the halo needs no conversion or padding
   int padded_dim[2], row_bytes[2];
   int state_vectors;
+  bool is_one_piece;   // for every tile, so that none keeps a state while others run
   na_box whole_table;  // every offset from a tile to its halo
   bool has_whole_table;
   // NA_ATTEND_DQ can give these too, if it is offered them. Its blocks then run in turns, one for

@@ -13,8 +13,9 @@ ALWAYS_INLINE void copy_chunk(int dtype, const worker *w, const na_view *view, c
   EACH_ROW (chunk, z, y) {
     const int first[3] = {z, y, chunk.first[2]};
     const char *from = origin + na_offset(view, first);
-    for (int x = 0; x < na_extent(&chunk, 2); x++, to += padded_dim)
+    for (int x = 0; x < na_extent(&chunk, 2); x++, to += padded_dim) {
       load_row(dtype, to, from + x * step, dim, stride);
+    }
   }
 }
 

@@ -48,12 +48,13 @@ static void choose_block(na_cpu_plan *plan, int real_bytes) {
   na_tiling *tiling = &plan->tiling;
   const int row_bytes = (plan->padded_dim[0] + plan->padded_dim[1]) * real_bytes;
   const int capacity = na_min(MOST_CHUNK_TOKENS, STAGE_BYTES / row_bytes);
-  const int most =
-      na_min(MOST_BLOCK_OWNERS, STATE_BYTES / (plan->state_vectors * group_of(plan) * real_bytes));
+  const int most_states = STATE_BYTES / (plan->state_vectors * group_of(plan) * real_bytes);
+  const bool one_sweep =
+      na_sweep_count(pass, na_keys_own(pass->kind)) == 1 && !pass->additional_own;
   int shape[3] = {tiling->tile[0], tiling->tile[1], tiling->tile[2]}, halo[3];
   na_set_block(pass, shape, tiling);
   find_halo(plan, tiling->block, halo);
-  while (na_product(tiling->blocks) > 1 && 2 * na_product(shape) <= most) {
+  while (na_product(tiling->blocks) > 1 && 2 * na_product(shape) <= MOST_BLOCK_OWNERS) {
     const bool is_enough = na_product(shape) >= FEWEST_BLOCK_OWNERS;
     if (is_enough && na_cpu_steps(plan) * pass->heads <= WANTED_BLOCKS) break;
     na_tiling larger = *tiling;
@@ -63,10 +64,13 @@ static void choose_block(na_cpu_plan *plan, int real_bytes) {
     find_halo(plan, larger.block, larger_halo);
     // A halo of one chunk saves the queries' backward pass a round.
     if (is_enough && na_product(halo) <= capacity && na_product(larger_halo) > capacity) break;
+    if (na_product(shape) > most_states && (!one_sweep || na_product(larger_halo) > capacity))
+      break;
     *tiling = larger;
     NA_EACH_AXIS (a) halo[a] = larger_halo[a];
   }
   na_set_chunks(pass, halo, capacity, tiling);
+  plan->is_one_piece = one_sweep && na_product(halo) <= capacity;
 }
 
 static bool halos_are_disjoint(const na_cpu_plan *plan, int axis) {
@@ -144,6 +148,7 @@ static void lay_out_scratch(na_cpu_plan *plan, int real_bytes) {
   NA_EACH_AXIS (a) tiles[a] = tiling->block[a] / tiling->tile[a];
   na_cpu_scratch *scratch = &plan->scratch;
   scratch->size = 0;
+  scratch->next_task = take(scratch, sizeof(int64_t));
   for (int i = 0; i < 2; i++) {
     scratch->stage[i] =
         take(scratch, plan->reads_in_place
@@ -164,8 +169,8 @@ static void lay_out_scratch(na_cpu_plan *plan, int real_bytes) {
   scratch->tables[1] = take(scratch, pass->sums_bias ? table * quad : 0);
   scratch->bias_row = take(scratch, (table + SPARE_TOKENS) * real_bytes);
   scratch->spans = take(scratch, 3 * quad * (tiles[0] + tiles[1] + tiles[2]));
-  scratch->states = take(
-      scratch, (1 + na_product(tiles)) * plan->state_vectors * plan->kernels->lanes * real_bytes);
+  scratch->states = take(scratch, (plan->is_one_piece ? 1 : 1 + na_product(tiles)) *
+                                      plan->state_vectors * plan->kernels->lanes * real_bytes);
 }
 
 static void choose_tasks(na_cpu_plan *plan, int real_bytes, int64_t threads) {

@@ -9,21 +9,34 @@
 typedef struct shared_tasks {
   const na_cpu_plan *plan;
   char *scratch;
-  _Atomic int64_t next;
 } shared_tasks;
 
-// Takes long runs of neighbouring tasks first, and short ones at the end to finish together.
+static char *scratch_of(const shared_tasks *tasks, int64_t worker) {
+  return tasks->scratch + worker * tasks->plan->scratch.size;
+}
+
+static _Atomic int64_t *next_task(const shared_tasks *tasks, int64_t worker) {
+  return (_Atomic int64_t *)(scratch_of(tasks, worker) + tasks->plan->scratch.next_task);
+}
+
+static int64_t first_task(const na_cpu_plan *plan, int64_t worker) {
+  return na_share(plan->parts * plan->pass.heads, plan->workers, worker);
+}
+
+// A worker starts on its own even share, which earlier passes and operators are likely to have left
+// in its core's cache, and then helps with the others'.
 static void work(int64_t worker, int64_t last_worker, void *argument) {
   (void)last_worker;  // the first of a range leaves no task to the others
-  shared_tasks *tasks = argument;
+  const shared_tasks *tasks = argument;
   const na_cpu_plan *plan = tasks->plan;
-  const int64_t count = plan->parts * plan->pass.heads;
-  for (;;) {
-    const int64_t run = na_max64((count - tasks->next) / (4 * plan->workers), 1);
-    const int64_t first = atomic_fetch_add(&tasks->next, run);
-    if (first >= count) return;
-    plan->kernels->run(plan, tasks->scratch + worker * plan->scratch.size, first,
-                       na_min64(first + run, count));
+  for (int64_t turn = 0; turn < plan->workers; turn++) {
+    const int64_t share = (worker + turn) % plan->workers, end = first_task(plan, share + 1);
+    _Atomic int64_t *next = next_task(tasks, share);
+    for (int64_t left; (left = end - *next) > 0;) {
+      const int64_t run = na_ceil_div(left, 4), first = atomic_fetch_add(next, run);
+      if (first < end)
+        plan->kernels->run(plan, scratch_of(tasks, worker), first, na_min64(first + run, end));
+    }
   }
 }
 
@@ -33,7 +46,9 @@ static nearattn_status run_colour(const na_cpu_plan *plan, char *scratch,
     plan->kernels->run(plan, scratch, 0, plan->parts * plan->pass.heads);
     return NEARATTN_OK;
   }
-  shared_tasks tasks = {plan, scratch, 0};
+  shared_tasks tasks = {plan, scratch};
+  for (int64_t i = 0; i < plan->workers; i++)
+    atomic_init(next_task(&tasks, i), first_task(plan, i));
   const nearattn_parallel_for parallel_for = call->parallel_for ? call->parallel_for : na_pool_for;
   const int32_t code = parallel_for(0, plan->workers, 1, work, &tasks, call->parallel_for_user);
   return code ? na_fail(NEARATTN_RUNTIME_ERROR, "parallel_for returned %d", code) : NEARATTN_OK;
