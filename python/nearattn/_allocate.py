@@ -10,6 +10,7 @@ import torch
 from torch._C._dynamo import guards
 
 _HUGE_PAGE = 2 << 20
+_ALWAYS_FRESH = 32 << 20  # from this size on, malloc never reuses memory
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
@@ -31,5 +32,5 @@ def allocator(
         return functools.partial(torch.empty, *shape, dtype=dtype, device=device)
     # What Inductor's code calls; it skips torch.empty's argument parser.
     empty = functools.partial(guards._empty_strided_cpu, shape, strides, dtype)  # type: ignore[attr-defined]
-    is_large = math.prod(shape) * dtype.itemsize >= 2 * _HUGE_PAGE
+    is_large = math.prod(shape) * dtype.itemsize >= _ALWAYS_FRESH
     return functools.partial(_in_huge_pages, empty) if is_large else empty

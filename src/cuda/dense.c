@@ -5,7 +5,8 @@ enum {
   FEWEST_TOKENS = 64,
   FEWEST_MULTIPLY_ADDS = 1 << 22,
   MOST_CALLS = 16,
-  MOST_TERMS = 1 << 16,  // longer sums keep their accuracy in the tiled kernels' partial sums
+  MOST_MATRICES = 65535,  // in a call; some releases of cuBLAS fail beyond a grid's height
+  MOST_TERMS = 1 << 16,   // longer sums keep their accuracy in the tiled kernels' partial sums
 };
 
 // [batch, heads, *tokens, columns] as matrices, if its tokens are evenly spaced rows.
@@ -62,5 +63,6 @@ bool na_plan_gemm(int kind, const nearattn_tensor *weights, int64_t first_slot,
                                           : k,
                     .accumulates = kind == NA_MIX && first_slot > 0};
   plan_calls(gemm, batch, heads);
-  return gemm->counts[0] <= MOST_CALLS && (w.transposed ? w.rows : gemm->a.columns) <= MOST_TERMS;
+  return gemm->counts[0] <= MOST_CALLS && gemm->counts[1] <= MOST_MATRICES &&
+         (w.transposed ? w.rows : gemm->a.columns) <= MOST_TERMS;
 }

@@ -73,7 +73,8 @@ def measure_ceilings(device: torch.device, dtype: torch.dtype) -> Ceilings:
     """A large copy, and a loop of multiply-adds on the CPU or a matrix product on a GPU."""
     source = torch.ones(1 << (26 if device.type == "cpu" else 28), device=device)
     target = torch.empty_like(source)
-    bandwidth = 2 * source.nbytes / median_seconds([lambda: target.copy_(source)], device)
+    copies = [median_seconds([lambda: target.copy_(source)], device) for _ in range(10)]
+    bandwidth = 2 * source.nbytes / min(copies)
     if device.type == "cpu":
         return Ceilings(bandwidth, max(_cpu_peak() for _ in range(5)) * 4 / max(dtype.itemsize, 4))
     matrix = torch.randn(8192, 8192, device=device, dtype=dtype)
