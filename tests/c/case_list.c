@@ -88,6 +88,10 @@ const named_case case_list[] = {
     {"large-batch", "size=2 kernel=2 batch=66000 dim=1"},
     {"large-heads", "size=2 kernel=2 heads=66000 dim=1"},
     {"large-dim", "size=18 kernel=5 dim=4096"},
+    // Enough blocks for the CPU's fused backward to take one pass.
+    {"large-one-pass-1d", "size=1100 kernel=31 causal=1 batch=3 heads=3 dim=4"},
+    {"large-one-pass-2d", "size=40x37 kernel=7 batch=2 heads=4 dim=4 mask=head"},
+    {"large-one-pass-3d", "size=13x10x11 kernel=3 batch=3 heads=3 dim=3"},
     // Large enough for cuBLAS to take the split operators' dense products.
     {"large-dense-additional", "size=8x8 kernel=3 batch=2 heads=4 dim=64 tokens=128 plant=nan"},
     {"large-dense-permuted",

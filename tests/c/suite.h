@@ -64,7 +64,7 @@ typedef struct caller {
 static inline void *call_each_operator(void *argument) {
   caller *self = argument;
   for (int op = 0; op < OPERATORS; op++) {
-    self->verdicts[op] = run_case(self->c, op, op % DTYPES, &self->b);
+    self->verdicts[op] = run_case(self->c, op, (NEARATTN_FUSED_BACKWARD - op) % DTYPES, &self->b);
   }
   return NULL;
 }

@@ -18,7 +18,8 @@ static bool is_emulated(const test_case *c, bool large, int op, int dtype, int s
          (turn + sm / 10) % DTYPES == dtype;
 }
 
-// On the CPU a large case takes one dtype per operator. `run_cases` runs every combination.
+// On the CPU a large case takes one dtype per operator, and fp32 too for the fused backward.
+// `run_cases` runs every combination.
 static void listed_case(void **state) {
   const named_case *entry = *state;
   const test_case c = case_of(entry->text);
@@ -29,7 +30,8 @@ static void listed_case(void **state) {
     for (int i = 0; i < OPERATORS * DTYPES; i++) {
       const int op = i / DTYPES, dtype = i % DTYPES, turn = op + (int)(entry - case_list);
       if (backends[b].emulated ? is_emulated(&c, large, op, dtype, sm, turn)
-                               : !large || turn % DTYPES == dtype) {
+                               : !large || turn % DTYPES == dtype ||
+                                     i == NEARATTN_FUSED_BACKWARD * DTYPES + NEARATTN_FLOAT32) {
         assert_passes(&c, op, dtype, &backends[b]);
       }
     }
@@ -49,11 +51,9 @@ static void random_cases(void **state) {
   }
 }
 
-static void results_do_not_depend_on_the_run_or_the_threads(void **state) {
-  (void)state;
+static void assert_repeatable(const char *text) {
   const bool cpu = backends->device == NEARATTN_CPU;
-  test_case c = case_of(cpu ? "size=33x40 kernel=5 batch=2 heads=4 kv_heads=2 tokens=3"
-                            : "size=9x58 kernel=3 batch=2 tokens=3");
+  test_case c = case_of(text);
   for (const backend *b = backends; b < backends + backend_count; b++) {
     select_backend(b);
     for (int op = 0; op < OPERATORS; op++) {
@@ -64,6 +64,16 @@ static void results_do_not_depend_on_the_run_or_the_threads(void **state) {
         assert_int_equal(assert_passes(&c, op, dtype, b), first);
       }
     }
+  }
+}
+
+static void results_do_not_depend_on_the_run_or_the_threads(void **state) {
+  (void)state;
+  if (backends->device == NEARATTN_CPU) {
+    assert_repeatable("size=33x40 kernel=5 batch=2 heads=4 kv_heads=2 tokens=3");
+    assert_repeatable("size=40x37 kernel=7 batch=2 heads=4 dim=4");
+  } else {
+    assert_repeatable("size=9x58 kernel=3 batch=2 tokens=3");
   }
 }
 

@@ -10,13 +10,15 @@
 
 static void eight_callers_at_once_get_the_same_bits(void **state) {
   (void)state;
-  const test_case c = case_of(SHARED_CASE);
+  // The second has the fused backward take one pass, whose blocks add to shared gradients.
+  const test_case cases[] = {case_of(SHARED_CASE),
+                             case_of("size=40x37 kernel=3 batch=2 heads=4 dim=4 threads=3")};
   caller callers[8];
-  for (int i = 0; i < COUNT(callers); i++) callers[i] = (caller){.b = on_cpu, .c = &c};
+  for (int i = 0; i < COUNT(callers); i++) callers[i] = (caller){.b = on_cpu, .c = &cases[i % 2]};
   assert_callers_pass(callers, COUNT(callers));
   for (int i = 0; i < COUNT(callers) * OPERATORS; i++) {
     assert_int_equal(callers[i / OPERATORS].verdicts[i % OPERATORS].hash,
-                     callers[0].verdicts[i % OPERATORS].hash);
+                     callers[i / OPERATORS % 2].verdicts[i % OPERATORS].hash);
   }
 }
 
