@@ -6,7 +6,6 @@
 enum {
   NA_CPU_TILE_OWNERS = 4,
   NA_CPU_STATISTICS = 4,  // vectors that a tile keeps beside its operands and sums
-
 };
 
 typedef struct na_cpu_plan na_cpu_plan;
@@ -20,17 +19,16 @@ typedef struct na_cpu_kernels {
 
 // Byte offsets in one thread's scratch. A quad holds one real for each owner of a tile.
 typedef struct na_cpu_scratch {
-  int64_t next_task;    // of this thread's share, which others read too
-  int64_t stage[2];     // [chunk tokens, padded dim] of each halo operand
-  int64_t key_sums[2];  // the same, of their gradients
-
+  int64_t next_task;      // of this thread's share, which others read too
+  int64_t stage[2];       // [chunk tokens, padded dim] of each halo operand
+  int64_t key_sums[2];    // the same, of their gradients
   int64_t offsets[2];     // [chunk tokens] of rows, from a piece's first
   int64_t statistics[2];  // [chunk tokens] quads: lse and delta
   int64_t pairs[2];       // [chunk tokens] quads
   int64_t tables[2];      // quads of the bias, and of its sums, by offset from the tile
   int64_t bias_row;       // one row of such a table, as reals
   int64_t spans;          // three quads for each tile position of each axis
-  int64_t states;         // [1 + tiles of a block, state_vectors]
+  int64_t states;         // [1 + tiles of a block that keep one, state_vectors]
   int64_t size;
 } na_cpu_scratch;
 

@@ -100,8 +100,7 @@ static void attend_piece(worker *w, const tile *t) {
   store_scalars(w, t, LSE, largest);
 }
 
-// The state of a backward tile: its two operands, then their gradients, then for scatter their
-// rows.
+// The state of a backward tile: its two operands, their gradients, and for scatter their rows.
 typedef struct gradient_state {
   vec *operands[2], *sums[2], *rows[2];
 } gradient_state;

@@ -86,8 +86,7 @@ static bool halos_are_disjoint(const na_cpu_plan *plan, int axis) {
   return true;
 }
 
-// False when blocks of one colour would share keys, or be too few for the threads of a small
-// machine.
+// False when blocks of one colour would share keys, or be too few to share among threads.
 static bool choose_colours(na_cpu_plan *plan) {
   NA_EACH_AXIS (a) {
     if (!halos_are_disjoint(plan, a)) return false;

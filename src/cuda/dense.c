@@ -25,8 +25,7 @@ static bool find_matrices(const nearattn_tensor *tensor, na_matrices *matrices) 
   return tensor->strides[last] == 1 && matrices->strides[0] >= 0 && matrices->strides[1] >= 0;
 }
 
-// One call takes evenly spaced matrices: all of them if it can, and else those of one head or
-// batch.
+// One call takes evenly spaced matrices: all of them, or else those of one head or batch.
 static void plan_calls(na_gemm *gemm, int64_t batch, int64_t heads) {
   na_matrices *all[] = {&gemm->a, &gemm->b, &gemm->c};
   bool evenly = batch * heads <= INT32_MAX;

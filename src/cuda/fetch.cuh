@@ -1,11 +1,9 @@
-// Operand rows from global to shared memory. A lane copies the same 16-byte word of each of its
-// rows.
+// Operand rows from global to shared memory. A lane copies the same 16-byte word of each row.
 #pragma once
 
 #include "cuda/tile.cuh"
 
-// For rows that are strided, misaligned or short. `bytes` exist from `source` on; the rest is
-// zeros.
+// For rows that are strided, misaligned or short. Zeros follow the `bytes` that exist.
 NA_DEVICE void copy_word_in_parts(const na_cuda_plan &plan, int target, const char *source,
                                   int64_t stride, int bytes) {
   if (bytes <= 0) {

@@ -82,8 +82,7 @@ NA_DEVICE void begin_tile(State<K, NA_ATTEND_DQ> &state, const Place &at) {
   }
 }
 
-// Until the first round ends, rest is sum(P * (dP - centre)). fp32 alone is ample for 16-bit
-// results.
+// Until the first round ends, rest is sum(P * (dP - centre)). 16-bit results need no centre.
 template <typename K, int N>
 NA_DEVICE void add_to_delta(State<K, NA_ATTEND_DQ> &state, const real (&weights)[N][4],
                             const real (&d_weights)[N][4]) {

@@ -1,5 +1,4 @@
-// Chooses the block of tiles, and how its halo goes through shared memory, by a model of their
-// cost.
+// Chooses the block of tiles, and how its halo goes through shared memory, by a cost model.
 #include <math.h>
 
 #include "cuda/launch.h"

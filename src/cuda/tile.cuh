@@ -27,8 +27,7 @@ struct Warp {
 };
 
 NA_DEVICE Warp find_warp(const na_cuda_plan &plan) {
-  // A shuffle tells the compiler that all lanes agree, so that it guards no branch against
-  // divergence.
+  // A shuffle tells the compiler that all lanes agree, so it guards no branch against divergence.
   const int index = shuffle(warp_index(), 0);
   int cell = 0;
   NA_EACH_AXIS (a) cell += tile_position(plan, a, lane_index()) * plan.shared.table_pitch[a] * REAL;

@@ -153,6 +153,7 @@ NA_DEVICE na_box chunk_at(const na_cuda_plan &plan, const Location &at) {
   return chunk;
 }
 
+// Every lane must take part in these two, so their results are combined without short circuits.
 template <typename T>
 NA_DEVICE T of_previous(T value) {
   return shuffle(value, (lane_index() + 31) & 31);

@@ -33,12 +33,6 @@ NA_INLINE na_box na_intersect(const na_box *left, const na_box *right) {
   return both;
 }
 
-NA_INLINE bool na_contains(const na_box *outer, const na_box *inner) {
-  bool inside = true;
-  NA_EACH_AXIS (a) inside &= outer->first[a] <= inner->first[a] && inner->end[a] <= outer->end[a];
-  return inside;
-}
-
 // A box is walked in row-major chunks of at most `shape`, and this is the first.
 NA_INLINE na_box na_first_chunk(const na_box *whole, const int shape[3]) {
   na_box chunk;

@@ -5,6 +5,12 @@
 #define LONGEST 31
 #define LARGEST_KERNEL 13
 
+static bool contains(const na_box *outer, const na_box *inner) {
+  bool inside = true;
+  NA_EACH_AXIS (a) inside &= outer->first[a] <= inner->first[a] && inner->end[a] <= outer->end[a];
+  return inside;
+}
+
 // A pass whose axis `a` is the 1D case `c`. The other axes have one token.
 static na_pass pass_of(const test_case *c, int a, int kind) {
   na_pass pass = {.kind = kind};
@@ -172,7 +178,7 @@ static void chunks_cover_a_box_once(void **state) {
     }
     na_box chunk = na_first_chunk(&whole, shape);
     do {
-      assert_true(na_contains(&whole, &chunk) && !na_is_empty(&chunk));
+      assert_true(contains(&whole, &chunk) && !na_is_empty(&chunk));
       NA_EACH_AXIS (a) assert_true(na_extent(&chunk, a) <= shape[a]);
       for (int i = 0; i < na_volume(&chunk); i++) {
         int at[3];
