@@ -1,6 +1,6 @@
 // src/tiled/half.h against the rules of IEEE 754.
 //
-// usage: test_half [all]   `all` narrows every one of the 2 ** 32 floats, which takes a minute.
+// usage: test_half [all]   `all` narrows every one of the 2 ** 32 floats.
 #include <math.h>
 
 #include "suite.h"
