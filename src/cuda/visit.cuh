@@ -281,7 +281,7 @@ NA_DEVICE void queue_visits(const na_cuda_plan &plan, int queue, int64_t first) 
   if (plan.pass.bias_entries)
     place_table(plan, at, chunk, index >= 0 ? sweep.query_head : -1, visit);
   place_patch<K>(plan, at, chunk, visit);
-  if (at.flags & EXISTS && !na_is_empty(&at.block)) find_rows<K>(plan, at, sweep, fresh, visit);
+  if (at.flags & EXISTS) find_rows<K>(plan, at, sweep, fresh, visit);
   Bytes<16> words[NA_VISIT_BYTES / 16];
   memcpy(words, &visit, sizeof visit);
   sync_warp();
