@@ -4,7 +4,7 @@
 #pragma once
 
 #include "cpu/rows.h"
-#include "cpu/tile.h"
+#include "cpu/strip.h"
 
 // An owner's cells in one row of a table, and the bias entries that they stand for.
 typedef struct table_run {
@@ -47,28 +47,46 @@ ALWAYS_INLINE table_run run_of(const worker *w, int sign, const na_box *offsets,
                      entry_of(w, sign, 2, first, owner) - entries->first[2], end - first};
 }
 
-static void fill_bias(worker *w) {
+// Loads row (z, y) of `entries`, padded with zeros to whole vectors.
+static void load_bias_row(const worker *w, const na_box *entries, int z, int y, real *row) {
   const na_pass *pass = w->pass;
-  const int sign = na_keys_own(pass->kind) ? -1 : 1;
+  const int first[3] = {z, y, entries->first[2]};
+  const char *from =
+      pass->bias.data + w->bias_head * pass->bias.head + na_offset(&pass->bias, first);
+  if (NA_REAL_BYTES == 8 && pass->bias_dtype != REAL_DTYPE) {
+    for (int x = 0; x < na_extent(entries, 2); x++)
+      row[x] = *(const float *)(from + x * pass->bias.axis[2]);
+  } else {
+    WITH_DTYPE(pass->bias_dtype, load_row, row, from, na_extent(entries, 2), pass->bias.axis[2]);
+  }
+}
+
+static void fill_bias(worker *w) {
+  const int sign = na_keys_own(w->pass->kind) ? -1 : 1;
   const na_box offsets = w->bias.box, entries = entries_of(w, sign, &offsets);
   real *row = (real *)(w->scratch + w->plan->scratch.bias_row);
   real *cells = w->bias.cells;
   memset(cells, 0, (size_t)na_volume(&offsets) * QUAD * sizeof(real));
   EACH_ROW (entries, z, y) {
-    const int first[3] = {z, y, entries.first[2]};
-    const char *from =
-        pass->bias.data + w->bias_head * pass->bias.head + na_offset(&pass->bias, first);
-    if (NA_REAL_BYTES == 8 && pass->bias_dtype != REAL_DTYPE) {
-      for (int x = 0; x < na_extent(&entries, 2); x++)
-        row[x] = *(const float *)(from + x * pass->bias.axis[2]);
-    } else {
-      WITH_DTYPE(pass->bias_dtype, load_row, row, from, na_extent(&entries, 2), pass->bias.axis[2]);
-    }
+    load_bias_row(w, &entries, z, y, row);
     for (int owner = 0; owner < QUAD; owner++) {
       const table_run run = run_of(w, sign, &offsets, &entries, z, y, owner);
       real *cell = cells + run.cell * QUAD + owner;
       for (int x = 0; x < run.count; x++) cell[x * QUAD] = row[run.entry + sign * x];
     }
+  }
+}
+
+// For pairs that are [owner][token]: one real for each offset from any owner.
+static void fill_bias_by_owner(worker *w) {
+  na_box *offsets = &w->bias.box;
+  const na_box entries = entries_of(w, 1, offsets);
+  NA_EACH_AXIS (a) offsets->first[a] -= w->plan->tiling.tile[a] - 1;
+  memset(w->bias.cells, 0, (size_t)(na_volume(offsets) + LANES) * sizeof(real));
+  EACH_ROW (entries, z, y) {
+    const int cell = index_in(offsets, offset_of(w, 1, 0, z, 0), offset_of(w, 1, 1, y, 0),
+                              offset_of(w, 1, 2, entries.first[2], 0));
+    load_bias_row(w, &entries, z, y, w->bias.cells + cell);
   }
 }
 
@@ -89,63 +107,65 @@ static void flush_bias_sums(worker *w) {
   w->summed_tiles = 0;
 }
 
-// A table's cells for a piece.
+// A table's cells for the pieces of a strip. A tile's are `offset` cells after `first`.
 typedef struct table_walk {
-  real *first;
-  int64_t plane, line;
+  real *cells;
+  int64_t first, plane, line;
 } table_walk;
 
-ALWAYS_INLINE table_walk walk_of(const offset_table *table, const tile *t) {
-  const int *first = t->piece.first, line = na_extent(&table->box, 2) * QUAD;
-  const int cell = index_in(&table->box, first[0] - t->origin[0], first[1] - t->origin[1],
-                            first[2] - t->origin[2]);
-  return (table_walk){table->cells + cell * QUAD, na_extent(&table->box, 1) * line, line};
+ALWAYS_INLINE table_walk walk_of(const offset_table *table, const strip *s) {
+  const int64_t line = na_extent(&table->box, 2);
+  return (table_walk){table->cells,
+                      index_in(&table->box, s->spans[0]->offset, s->spans[1]->offset, 0),
+                      na_extent(&table->box, 1) * line, line};
 }
 
-// Vector x of a line.
-ALWAYS_INLINE real *cell_at(const table_walk *walk, int z, int y, int x) {
-  return walk->first + z * walk->plane + y * walk->line + x * LANES;
+ALWAYS_INLINE int64_t first_cell(const table_walk *walk, const strip *s, int64_t tile, int64_t z) {
+  return walk->first + s->spans[2][tile].offset + z * walk->plane;
 }
 
-// The offsets that a table is to hold for this piece, padding included.
-ALWAYS_INLINE na_box table_box_for(const worker *w, const tile *t) {
+// The offsets that a table is to hold for this strip, padding included. Without a whole table a
+// strip is one tile.
+ALWAYS_INLINE na_box table_box_for(const worker *w, const strip *s) {
   if (w->plan->has_whole_table) return w->plan->whole_table;
   na_box offsets;
   NA_EACH_AXIS (a) {
-    offsets.first[a] = t->piece.first[a] - t->origin[a];
-    offsets.end[a] = offsets.first[a] + (a == 2 ? t->line : t->extent[a]);
+    offsets.first[a] = s->spans[a]->offset;
+    offsets.end[a] = offsets.first[a] + (a == 2 ? s->line : s->extent[a]);
   }
   return offsets;
 }
 
-// Whether this sweep has a bias. If so, w->bias then covers the piece.
-ALWAYS_INLINE bool prepare_bias(worker *w, const tile *t) {
+// Whether this sweep has a bias. If so, w->bias then covers the strip.
+ALWAYS_INLINE bool prepare_bias(worker *w, const strip *s) {
   if (w->sweep.dense || !w->pass->bias.data) return false;
   if (w->bias_head != w->sweep.query_head || !w->plan->has_whole_table) {
     w->bias_head = w->sweep.query_head;
-    w->bias.box = table_box_for(w, t);
-    fill_bias(w);
+    w->bias.box = table_box_for(w, s);
+    (w->pass->kind == NA_DOTS ? fill_bias_by_owner : fill_bias)(w);
   }
   return true;
 }
 
-// Adds the gradients of a piece's logits, which are 0 outside the windows and the map.
-static void sum_bias(worker *w, const tile *t, const vec *gradients) {
+// Adds pairs 1, the gradients of the logits, which are 0 outside the windows and the map.
+static void sum_bias(worker *w, const strip *s) {
   enum { MOST_TILES = 1024 };  // bounds the rounding error of a running sum
-  if (!w->summed_tiles || w->summed_tiles == MOST_TILES || !w->plan->has_whole_table) {
+  if (!w->summed_tiles || w->summed_tiles >= MOST_TILES || !w->plan->has_whole_table) {
     flush_bias_sums(w);
-    w->bias_sums.box = table_box_for(w, t);
+    w->bias_sums.box = table_box_for(w, s);
     memset(w->bias_sums.cells, 0, (size_t)na_volume(&w->bias_sums.box) * QUAD * sizeof(real));
   }
-  w->summed_tiles++;
+  w->summed_tiles += s->tiles;
 
-  const table_walk table = walk_of(&w->bias_sums, t);
-  const int planes = t->extent[0], lines = t->extent[1], line = t->line / GROUP;
-  for (int z = 0; z < planes; z++) {
-    for (int y = 0; y < lines; y++) {
-      for (int x = 0; x < line; x++) {
-        real *sums = cell_at(&table, z, y, x);
-        vec_store(sums, vec_load(sums) + *gradients++);
+  const table_walk table = walk_of(&w->bias_sums, s);
+  const int64_t line = s->line / GROUP;
+  EACH_TILE(s, t) {
+    const vec *gradients = pairs_of(w, s, 1, t);
+    for (int z = 0; z < s->extent[0]; z++) {
+      real *sums = table.cells + first_cell(&table, s, t, z) * QUAD;
+      for (int y = 0; y < s->extent[1]; y++, sums += table.line * QUAD, gradients += line) {
+        for (int64_t x = 0; x < line; x++)
+          vec_store(sums + x * LANES, vec_load(sums + x * LANES) + gradients[x]);
       }
     }
   }

@@ -5,7 +5,7 @@
 
 enum {
   NA_CPU_TILE_OWNERS = 4,
-  NA_CPU_STATISTICS = 4,  // vectors that a tile keeps beside its operands and sums
+  NA_CPU_STATISTICS = 5,  // vectors that a tile keeps beside its operands and sums
 };
 
 typedef struct na_cpu_plan na_cpu_plan;
@@ -24,11 +24,11 @@ typedef struct na_cpu_scratch {
   int64_t key_sums[2];    // the same, of their gradients
   int64_t offsets[2];     // [chunk tokens] of rows, from a piece's first
   int64_t statistics[2];  // [chunk tokens] quads: lse and delta
-  int64_t pairs[2];       // [chunk tokens] quads
+  int64_t pairs[2];       // [strip_tiles, piece tokens] quads
   int64_t tables[2];      // quads of the bias, and of its sums, by offset from the tile
   int64_t bias_row;       // one row of such a table, as reals
-  int64_t spans;          // three quads for each tile position of each axis
-  int64_t states;         // [1 + tiles of a block that keep one, state_vectors]
+  int64_t spans[3];       // four quads for each tile position of an axis
+  int64_t states;         // [strip_tiles + tiles of a block that keep one, state_vectors]
   int64_t size;
 } na_cpu_scratch;
 
@@ -40,6 +40,7 @@ struct na_cpu_plan {
   bool reads_in_place;                        // the halo needs no conversion or padding
   int padded_dim[2], row_bytes[2];
   int state_vectors;
+  int strip_tiles;     // at most
   bool is_one_piece;   // for every tile, so that none keeps a state while others run
   na_box whole_table;  // every offset from a tile to its halo
   bool has_whole_table;
@@ -57,6 +58,12 @@ struct na_cpu_plan {
 // Fails when NEARATTN_CPU_ISA names kernels that cannot run here.
 nearattn_status na_cpu_check_isa(void);
 const na_cpu_kernels *na_cpu_kernels_for(int dtype);
+
+// The vectors that hold a tile's pairs. Loops take them in batches, and rows of tokens in whole
+// vectors that may start anywhere.
+static inline int na_cpu_pair_vectors(int tokens, int lanes) {
+  return (int)((unsigned)(tokens + 2 * lanes - 1) / (unsigned)lanes) * NA_CPU_TILE_OWNERS;
+}
 
 // The blocks on an axis that have the plan's colour.
 static inline int na_cpu_blocks(const na_cpu_plan *plan, int axis) {

@@ -1,4 +1,4 @@
-// One piece of the fused operator's passes. A statistic is a quad, repeated over its vector.
+// One strip of the fused operator's passes. A statistic is a quad, repeated over its vector.
 #pragma once
 
 #include "cpu/bias.h"
@@ -6,63 +6,87 @@
 #include "cpu/products.h"
 #include "cpu/scatter.h"
 
+// The statistics. Forward has a running MAXIMUM and TOTAL, the DECAY of what earlier pieces gave,
+// and in the end its own statistics take the place of the first two. Backward keeps a query's
+// delta, sum(P * dP) / sum(P) - d_lse, as CENTRE + REST, because a mean in the keys and values
+// would magnify the rounding of one number.
+enum { MAXIMUM, TOTAL, DECAY, LARGEST };
+enum { LOG_TOTAL = MAXIMUM, CENTRE = DECAY, REST, SPARE };
+
+// Where a tile's state has its operands, their sums, and for scatter their rows.
+enum { OPERANDS, SUMS, ROWS };
+
+ALWAYS_INLINE int place_of(const worker *w, int part, int operand) {
+  const int first = operand_vectors(w, 0);
+  return NA_CPU_STATISTICS + part * (first + operand_vectors(w, 1)) + operand * first;
+}
+
 ALWAYS_INLINE ivec holds(const span *owners, lane_int position) {
   return (ivec)(repeat_quad(&owners->first) <= position) &
          (ivec)(repeat_quad(&owners->end) > position);
 }
 
-ALWAYS_INLINE vec finish_logits(bool masked, bool biased, const worker *w, const tile *t,
-                                vec *logits) {
+ALWAYS_INLINE void finish_logits(bool masked, bool biased, const worker *w, const strip *s) {
   const vec scale = vec_splat((real)w->pass->scale);
-  const int line = t->line / GROUP;
+  const int64_t line = s->line / GROUP;
   // first <= x < end is one unsigned comparison, made signed by flipping the top bits. The piece's
   // end cuts off the padding.
   ivec token = {0};
   UNROLL
   for (int lane = 0; lane < LANES; lane++) token[lane] = lane / QUAD;
-  const ivec first = repeat_quad(&t->spans[2]->first), piece_end = (ivec){0} + t->piece.end[2];
+  const ivec first = repeat_quad(&s->spans[2]->first), piece_end = (ivec){0} + s->extent[2];
   const ivec width =
-      lane_max(lane_min(repeat_quad(&t->spans[2]->end), piece_end) - first, (ivec){0});
-  const bits_vec first_column = (bits_vec)((token + t->piece.first[2] - first) ^ LANE_INT_MIN);
-  const table_walk table = biased ? walk_of(&w->bias, t) : (table_walk){0};
-  vec maximum = vec_splat(-REAL_MAX);
-  for (int z = 0; z < t->extent[0]; z++) {
-    const ivec plane_width = width & holds(t->spans[0], t->piece.first[0] + z);
-    for (int y = 0; y < t->extent[1]; y++, logits += line) {
-      const ivec line_width =
-          (plane_width & holds(t->spans[1], t->piece.first[1] + y)) ^ LANE_INT_MIN;
-      bits_vec column = first_column;
-      for (int x = 0; x < line; x++, column += GROUP) {
-        vec logit = biased ? vec_fma(logits[x], scale, vec_load(cell_at(&table, z, y, x)))
-                           : logits[x] * scale;
-        if (masked) logit = vec_where_less((ivec)column, line_width, logit, vec_splat(-INFINITY));
-        maximum = vec_max(maximum, logit);
-        logits[x] = logit;
+      lane_max(lane_min(repeat_quad(&s->spans[2]->end), piece_end) - first, (ivec){0});
+  const bits_vec first_column = (bits_vec)((token - first) ^ LANE_INT_MIN);
+  const table_walk table = biased ? walk_of(&w->bias, s) : (table_walk){0};
+  const span rows = *s->spans[1];
+  EACH_TILE(s, t) {
+    vec *logits = pairs_of(w, s, 0, t), maximum = vec_splat(-REAL_MAX);
+    for (int z = 0; z < s->extent[0]; z++) {
+      const ivec plane_width = width & holds(s->spans[0], z);
+      const real *bias = biased ? table.cells + first_cell(&table, s, t, z) * QUAD : NULL;
+      for (int y = 0; y < s->extent[1]; y++, logits += line) {
+        const ivec line_width = (plane_width & holds(&rows, y)) ^ LANE_INT_MIN;
+        bits_vec column = first_column;
+        int64_t x = 0;
+        do {
+          vec logit =
+              biased ? vec_fma(logits[x], scale, vec_load(bias + x * LANES)) : logits[x] * scale;
+          if (masked) logit = vec_where_less((ivec)column, line_width, logit, vec_splat(-INFINITY));
+          maximum = vec_max(maximum, logit);
+          logits[x] = logit;
+          column += GROUP;
+        } while (++x < line);
+        if (biased) bias += table.line * QUAD;
       }
     }
+    UNROLL
+    for (int i = 0; i < BATCH - 1; i++) logits[i] = vec_splat(-INFINITY);
+    if (w->pass->forward) state_of(w, s, t)[LARGEST] = maximum;
   }
-  UNROLL
-  for (int i = 0; i < BATCH - 1; i++) logits[i] = vec_splat(-INFINITY);
-  return maximum;
 }
 
-// logits = scale * q . k + bias, and -inf outside the windows, up to a whole batch. Returns each
-// lane's largest, and no less than -REAL_MAX, so that subtracting it from -inf gives no NaN.
-static vec compute_logits(worker *w, const tile *t, const vec *owners, vec *logits) {
-  dots(w, t, 0, owners, logits);
-  if (prepare_bias(w, t)) return finish_logits(true, true, w, t, logits);
-  bool inside_all = t->line == t->extent[2];
+// Pairs 0 = scale * q . k + bias, and -inf outside the windows, up to a whole batch. Forward,
+// LARGEST gets each lane's largest, and no less than -REAL_MAX, so that -inf minus it is no NaN.
+static void compute_logits(worker *w, const strip *s) {
+  dots(w, s, 0, place_of(w, OPERANDS, 0), 0);
+  bool inside_all = s->line == s->extent[2];
   NA_EACH_AXIS (a)
-    inside_all &=
-        t->spans[a]->first[QUAD - 1] <= t->piece.first[a] && t->piece.end[a] <= t->spans[a]->end[0];
-  return inside_all ? finish_logits(false, false, w, t, logits)
-                    : finish_logits(true, false, w, t, logits);
+    inside_all &= s->spans[a]->first[QUAD - 1] <= 0 && s->extent[a] <= s->spans[a]->end[0];
+  if (prepare_bias(w, s)) {
+    finish_logits(true, true, w, s);
+  } else if (inside_all) {
+    finish_logits(false, false, w, s);
+  } else {
+    finish_logits(true, false, w, s);
+  }
 }
 
 // logits = exp(logits - shift). Returns each lane's sum.
-ALWAYS_INLINE vec exponentiate(const tile *t, vec *logits, vec shift) {
+ALWAYS_INLINE vec exponentiate(const strip *s, vec *logits, vec shift) {
   vec total = vec_splat(0);
-  for (const vec *end = logits + t->vectors; logits < end; logits += BATCH) {
+  const vec *end = logits + s->vectors;
+  do {
     vec weights[BATCH], sum = {0};
     UNROLL
     for (int i = 0; i < BATCH; i++) weights[i] = logits[i] - shift;
@@ -72,122 +96,126 @@ ALWAYS_INLINE vec exponentiate(const tile *t, vec *logits, vec shift) {
     UNROLL
     for (int i = 0; i < BATCH; i++) logits[i] = weights[i];
     total += sum;
-  }
+  } while ((logits += BATCH) < end);
   return total;
 }
 
-static void attend_piece(worker *w, const tile *t) {
-  vec *maximum = t->state, *total = t->state + 1, *weights = pairs_of(w, 0);
-  vec *queries = t->state + NA_CPU_STATISTICS, *sums = queries + operand_vectors(w, 0);
-  if (t->is_first) load_owners(w, t, 0, queries);
-  vec largest = vec_group_max(compute_logits(w, t, queries, weights));
-  vec decay = vec_splat(0), before = vec_splat(0);
-  if (!t->is_first) {
-    largest = vec_max(largest, *maximum);
-    decay = *maximum - largest;
-    vec_exps(&decay, 1);
-    before = *total * decay;
+static void attend_strip(worker *w, const strip *s) {
+  const int sums = place_of(w, OPERANDS, 1);
+  if (s->is_first) load_owners(w, s, 0, place_of(w, OPERANDS, 0));
+  compute_logits(w, s);
+  EACH_TILE(s, t) {
+    vec *state = state_of(w, s, t), largest = vec_group_max(state[LARGEST]), before = vec_splat(0);
+    if (!s->is_first) {
+      largest = vec_max(largest, state[MAXIMUM]);
+      state[DECAY] = state[MAXIMUM] - largest;
+      vec_exps(&state[DECAY], 1);
+      before = state[TOTAL] * state[DECAY];
+    }
+    state[MAXIMUM] = largest;
+    state[TOTAL] = before;
   }
-  *maximum = largest;
-  *total = before + vec_group_sum(exponentiate(t, weights, largest));
-  // The largest logit gives weight 1, so a total below 1 is that of a row of -inf.
-  const vec factors = 1 / vec_max(vec_splat(1), *total);
-  mix(w, t, 1, weights, decay, sums);
-  if (!t->is_last) return;
-  store_sums(w, t, 1, sums, factors);
-  if (!w->pass->lse.data) return;
-  EACH_OWNER (o) largest[o] += real_log((*total)[o]);
-  store_scalars(w, t, LSE, largest);
+  EACH_TILE(s, t) {
+    vec *state = state_of(w, s, t);
+    state[TOTAL] += exponentiate(s, pairs_of(w, s, 0, t), state[MAXIMUM]);
+  }
+  mix(w, s, 1, 0, sums, DECAY);
+  if (!s->is_last) return;
+  const bool gives_lse = w->pass->lse.data;
+  EACH_TILE(s, t) {
+    vec *state = state_of(w, s, t);
+    const vec total = vec_group_sum(state[TOTAL]);
+    // The largest logit gives weight 1, so a total below 1 is that of a row of -inf.
+    state[TOTAL] = 1 / vec_max(vec_splat(1), total);
+    if (gives_lse) state[MAXIMUM] += vec_log(total);
+  }
+  if (gives_lse) store_scalars(w, s, LSE, MAXIMUM);
+  store_sums(w, s, 1, sums, TOTAL, 1);
 }
-
-// The state of a backward tile: its two operands, their gradients, and for scatter their rows.
-typedef struct gradient_state {
-  vec *operands[2], *sums[2], *rows[2];
-} gradient_state;
-
-ALWAYS_INLINE gradient_state gradient_state_of(const worker *w, const tile *t) {
-  const int first = operand_vectors(w, 0), both = first + operand_vectors(w, 1);
-  vec *state = t->state + NA_CPU_STATISTICS;
-  return (gradient_state){{state, state + first},
-                          {state + both, state + both + first},
-                          {state + 2 * both, state + 2 * both + first}};
-}
-
-// The statistics of a query's tile. Its delta, sum(P * dP) / sum(P) - d_lse, is kept as
-// CENTRE + REST, because a mean in the keys and values would magnify the rounding of one number.
-enum { LOG_TOTAL, TOTAL, CENTRE, REST };
 
 // sum(P * (dP - centre)) over a piece.
-ALWAYS_INLINE vec weighted_sum(const worker *w, const tile *t, vec centre) {
-  const vec *weights = pairs_of(w, 0), *d_weights = pairs_of(w, 1);
-  vec sums[2] = {{0}, {0}};
-  for (int i = 0; i < t->vectors; i += 2) {
+ALWAYS_INLINE vec weighted_sum(const worker *w, const strip *s, int64_t tile, vec centre) {
+  const vec *weights = pairs_of(w, s, 0, tile), *d_weights = pairs_of(w, s, 1, tile);
+  enum { CHAINS = DOT_ROWS / GROUP < BATCH ? DOT_ROWS / GROUP : BATCH };
+  vec sums[CHAINS] = {{0}};
+  for (int64_t i = 0; i < s->vectors; i += CHAINS) {
     UNROLL
-    for (int j = 0; j < 2; j++)
+    for (int j = 0; j < CHAINS; j++)
       sums[j] = vec_fma(weights[i + j], d_weights[i + j] - centre, sums[j]);
   }
-  return vec_group_sum(sums[0] + sums[1]);
+  UNROLL
+  for (int j = 1; j < CHAINS; j++) sums[0] += sums[j];
+  return vec_group_sum(sums[0]);
 }
 
-// While pieces are being added, REST is sum(P * (dP - CENTRE)).
-static void add_to_delta(const worker *w, const tile *t, vec piece_total) {
-  vec *statistics = t->state;
-  const vec before = statistics[TOTAL], total = before + piece_total;
-  const vec inverse = 1 / vec_max(vec_splat(4 / REAL_MAX), total);
-  const vec centre = (statistics[CENTRE] * before + weighted_sum(w, t, vec_splat(0))) * inverse;
-  statistics[REST] += (statistics[CENTRE] - centre) * before + weighted_sum(w, t, centre);
-  statistics[TOTAL] = total;
-  statistics[CENTRE] = centre;
-  if (!t->is_last) return;
-  statistics[REST] *= inverse;
-  if (w->pass->d_lse.data) statistics[REST] -= load_scalars(w, t, D_LSE);
-  store_scalars(w, t, DELTA, centre + statistics[REST]);
+// While pieces are being added, REST is sum(P * (dP - CENTRE)). SPARE has this piece's sum(P).
+static void add_to_delta(const worker *w, const strip *s) {
+  EACH_TILE(s, t) {
+    vec *state = state_of(w, s, t);
+    const vec before = state[TOTAL], total = before + vec_group_sum(state[SPARE]);
+    const vec centre = (state[CENTRE] * before + weighted_sum(w, s, t, vec_splat(0))) /
+                       vec_max(vec_splat(4 / REAL_MAX), total);
+    state[REST] += (state[CENTRE] - centre) * before;
+    state[TOTAL] = total;
+    state[CENTRE] = centre;
+  }
+  const bool has_d_lse = s->is_last && w->pass->d_lse.data;
+  if (has_d_lse) load_scalars(w, s, D_LSE, SPARE);
+  EACH_TILE(s, t) {
+    vec *state = state_of(w, s, t), rest = state[REST] + weighted_sum(w, s, t, state[CENTRE]);
+    if (s->is_last) rest /= vec_max(vec_splat(4 / REAL_MAX), state[TOTAL]);
+    state[REST] = rest = has_d_lse ? rest - state[SPARE] : rest;
+    state[SPARE] = state[CENTRE] + rest;
+  }
+  if (s->is_last && !w->plan->gives_key_gradients) store_scalars(w, s, DELTA, SPARE);
 }
 
 // Recomputes the weights P into pairs 0, and dP = d_out . v into pairs 1.
-static void query_weights_piece(worker *w, const tile *t, bool find_delta) {
-  const gradient_state state = gradient_state_of(w, t);
-  vec *statistics = t->state;
-  if (find_delta && t->is_first) {
-    statistics[LOG_TOTAL] = vec_max(vec_splat(-REAL_MAX), load_scalars(w, t, LSE));
-    statistics[TOTAL] = statistics[CENTRE] = statistics[REST] = vec_splat(0);
-    prefetch_rows(w, t, LSE, sizeof(real));
+static void recompute_weights(worker *w, const strip *s, bool find_delta) {
+  if (find_delta && s->is_first) {
+    load_scalars(w, s, LSE, LOG_TOTAL);
+    EACH_TILE(s, t) {
+      vec *state = state_of(w, s, t);
+      state[LOG_TOTAL] = vec_max(vec_splat(-REAL_MAX), state[LOG_TOTAL]);
+      state[TOTAL] = state[CENTRE] = state[REST] = vec_splat(0);
+    }
     for (int i = 0; i < 2; i++) {
-      load_owners(w, t, i, state.operands[i]);
-      if (w->plan->gives_key_gradients) load_owner_rows(w, t, i, state.rows[i]);
+      load_owners(w, s, i, place_of(w, OPERANDS, i));
+      if (w->plan->gives_key_gradients) load_owner_rows(w, s, i, place_of(w, ROWS, i));
     }
   }
-  compute_logits(w, t, state.operands[0], pairs_of(w, 0));
-  const vec total = exponentiate(t, pairs_of(w, 0), statistics[LOG_TOTAL]);
-  dots(w, t, 1, state.operands[1], pairs_of(w, 1));
-  if (find_delta) add_to_delta(w, t, vec_group_sum(total));
+  compute_logits(w, s);
+  EACH_TILE(s, t) {
+    vec *state = state_of(w, s, t);
+    state[SPARE] = exponentiate(s, pairs_of(w, s, 0, t), state[LOG_TOTAL]);
+  }
+  dots(w, s, 1, place_of(w, OPERANDS, 1), 1);
+  if (find_delta) add_to_delta(w, s);
 }
 
-// A tile of several pieces needs a round of these before its query_gradient_piece.
-static void delta_piece(worker *w, const tile *t) {
-  if (!t->is_first || !t->is_last) query_weights_piece(w, t, true);
+// A tile of several pieces needs a round of these before its query_gradient_strip.
+static void delta_strip(worker *w, const strip *s) {
+  if (!s->is_first || !s->is_last) recompute_weights(w, s, true);
 }
 
-static void query_gradient_piece(worker *w, const tile *t) {
+static void query_gradient_strip(worker *w, const strip *s) {
   const na_pass *pass = w->pass;
-  const gradient_state state = gradient_state_of(w, t);
-  query_weights_piece(w, t, t->is_first && t->is_last);
-  vec *d_logits = pairs_of(w, 1), *sums = state.sums[0];
-  vec *weights = pairs_of(w, 0);
-  const vec centre = t->state[CENTRE], rest = t->state[REST];
-  const ivec is_owner = repeat_quad(&t->is_owner);
-  for (int i = 0, count = t->vectors; i < count; i++) {
-    weights[i] = (vec)((ivec)weights[i] & is_owner);
-    d_logits[i] = (vec)((ivec)(weights[i] * (d_logits[i] - centre - rest)) & is_owner);
+  recompute_weights(w, s, s->is_first && s->is_last);
+  const ivec is_owner = repeat_quad(&s->is_owner);
+  EACH_TILE(s, t) {
+    vec *weights = pairs_of(w, s, 0, t), *d_logits = pairs_of(w, s, 1, t);
+    const vec centre = state_of(w, s, t)[CENTRE], rest = state_of(w, s, t)[REST];
+    for (int64_t i = 0; i < s->vectors; i++)
+      d_logits[i] = (vec)((ivec)(weights[i] * (d_logits[i] - centre - rest)) & is_owner);
+    for (int64_t i = 0; !s->is_owner[QUAD - 1] && i < s->vectors; i++)
+      weights[i] = (vec)((ivec)weights[i] & is_owner);
   }
-  if (w->plan->gives_key_gradients) {
-    scatter(w, t, 0, d_logits, state.rows[0]);
-    scatter(w, t, 1, weights, state.rows[1]);
-  }
-  if (pass->sums_bias && !w->sweep.dense) sum_bias(w, t, d_logits);
+  if (pass->sums_bias && !w->sweep.dense) sum_bias(w, s);
+  for (int i = 0; w->plan->gives_key_gradients && i < 2; i++)
+    scatter(w, s, i, 1 - i, place_of(w, ROWS, i));
   if (!pass->out[0].data) return;
-  mix(w, t, 0, d_logits, vec_splat(1), sums);
-  if (t->is_last) store_sums(w, t, 0, sums, vec_splat((real)pass->scale));
+  mix(w, s, 0, 1, place_of(w, SUMS, 0), -1);
+  if (s->is_last) store_sums(w, s, 0, place_of(w, SUMS, 0), -1, (real)pass->scale);
 }
 
 // The lse (0) and delta (1) of the chunk's queries, each as a quad.
@@ -212,30 +240,32 @@ static void stage_query_statistics(const worker *w) {
   }
 }
 
-static void key_gradient_piece(worker *w, const tile *t) {
+static void key_gradient_strip(worker *w, const strip *s) {
   const na_pass *pass = w->pass;
-  const gradient_state state = gradient_state_of(w, t);
-  vec *d_logits = pairs_of(w, 0), *weights = pairs_of(w, 1);
-  for (int i = 0; t->is_first && i < 2; i++) load_owners(w, t, i, state.operands[i]);
-  compute_logits(w, t, state.operands[0], weights);
-  dots(w, t, 1, state.operands[1], d_logits);
-  const int line = t->line / GROUP;
+  for (int i = 0; s->is_first && i < 2; i++) load_owners(w, s, i, place_of(w, OPERANDS, i));
+  compute_logits(w, s);
+  dots(w, s, 1, place_of(w, OPERANDS, 1), 1);
+  const int64_t line = s->line / GROUP;
   const real *lses = query_statistics(w, 0), *deltas = query_statistics(w, 1);
-  const na_box piece = t->piece, chunk = w->chunk;
-  int i = 0;
-  EACH_ROW (piece, z, y) {
-    const int first = index_in(&chunk, z, y, piece.first[2]) * QUAD;
-    for (int x = 0; x < line; x++, i++) {
-      weights[i] -= vec_load(lses + first + x * LANES);
-      d_logits[i] -= vec_load(deltas + first + x * LANES);
+  EACH_TILE(s, t) {
+    vec *weights = pairs_of(w, s, 0, t), *d_logits = pairs_of(w, s, 1, t);
+    int64_t i = 0;
+    for (int z = 0; z < s->extent[0]; z++) {
+      for (int y = 0; y < s->extent[1]; y++) {
+        const int64_t first = (int64_t)(line_in_chunk(w, s, z, y) + s->spans[2][t].start) * QUAD;
+        for (int64_t x = 0; x < line; x++, i++) {
+          weights[i] -= vec_load(lses + first + x * LANES);
+          d_logits[i] -= vec_load(deltas + first + x * LANES);
+        }
+      }
     }
+    exponentiate(s, weights, vec_splat(0));
+    for (int64_t j = 0; j < i; j++) d_logits[j] *= weights[j];
   }
-  exponentiate(t, weights, vec_splat(0));
-  for (int j = 0; j < i; j++) d_logits[j] *= weights[j];
   for (int operand = 0; operand < 2; operand++) {
     if (!pass->out[operand].data) continue;
-    mix(w, t, operand, pairs_of(w, operand), vec_splat(1), state.sums[operand]);
-    if (t->is_last)
-      store_sums(w, t, operand, state.sums[operand], vec_splat(operand ? 1 : (real)pass->scale));
+    const int sums = place_of(w, SUMS, operand);
+    mix(w, s, operand, 1 - operand, sums, -1);
+    if (s->is_last) store_sums(w, s, operand, sums, -1, operand ? 1 : (real)pass->scale);
   }
 }

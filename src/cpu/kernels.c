@@ -1,9 +1,8 @@
-// The CPU kernels, compiled once for each instruction set and width. This file walks tasks, blocks,
-// chunks and tiles; split.h and fused.h say what is done with each piece.
+// The CPU kernels, compiled once for each instruction set and width. This file walks tasks, blocks
+// and chunks; split.h and fused.h say what is done with each strip.
 #include "cpu/fused.h"
+#include "cpu/spans.h"
 #include "cpu/split.h"
-
-typedef void piece_function(worker *w, const tile *t);
 
 ALWAYS_INLINE void copy_chunk(int dtype, const worker *w, const na_view *view, const char *origin,
                               int operand, real *to) {
@@ -36,87 +35,6 @@ static void stage_chunk(worker *w, int operand) {
   w->halo[operand] = (halo_rows){stage, {row * na_extent(&w->chunk, 1), row, token}, 0};
 }
 
-// The tiles of a block, axis by axis.
-typedef struct tile_grid {
-  na_box block;
-  int count[3];
-  span *spans[3];
-} tile_grid;
-
-ALWAYS_INLINE void find_spans_as(bool keys_own, bool dense, const worker *w, tile_grid *grid) {
-  span *restrict next = (span *)(w->scratch + w->plan->scratch.spans);
-  NA_EACH_AXIS (a) {
-    const int size = w->plan->tiling.tile[a], last = grid->block.end[a] - 1;
-    grid->spans[a] = next;
-    for (int origin = grid->block.first[a]; origin <= last; origin += size, next++) {
-      EACH_OWNER (o) {
-        const int owner = origin + w->plan->owner_position[a][o];
-        const na_range reach =
-            na_reach(w->pass, keys_own, dense, &w->frame, a, na_min(owner, last));
-        next->first[o] = reach.first;
-        next->end[o] = reach.end;
-        next->is_owner[o] = -(owner <= last);
-      }
-    }
-    grid->count[a] = (int)(next - grid->spans[a]);
-  }
-}
-
-static void find_spans(const worker *w, tile_grid *grid) {
-  const bool keys_own = na_keys_own(w->pass->kind);
-  if (w->sweep.dense) {
-    find_spans_as(keys_own, true, w, grid);
-  } else if (keys_own) {
-    find_spans_as(true, false, w, grid);
-  } else {
-    find_spans_as(false, false, w, grid);
-  }
-}
-
-// Whether a piece is the first and the last of its tile, as far as the axes so far say.
-typedef struct piece_ends {
-  bool first, last;
-} piece_ends;
-
-// Moves `t` to tile `index` of an axis. False when the chunk holds nothing of its halo.
-ALWAYS_INLINE bool move_tile(const worker *w, const tile_grid *grid, int axis, int index, tile *t,
-                             piece_ends *ends) {
-  const span *owners = t->spans[axis] = grid->spans[axis] + index;
-  const int first = (int)owners->first[0], end = (int)owners->end[QUAD - 1];
-  t->origin[axis] = grid->block.first[axis] + index * w->plan->tiling.tile[axis];
-  t->piece.first[axis] = na_max(first, w->chunk.first[axis]);
-  t->piece.end[axis] = na_min(end, w->chunk.end[axis]);
-  t->extent[axis] = na_extent(&t->piece, axis);
-  ends[1] = (piece_ends){ends->first && t->piece.first[axis] == first,
-                         ends->last && t->piece.end[axis] == end};
-  return t->extent[axis] > 0;
-}
-
-static void visit_tiles(worker *w, const tile_grid *grid, piece_ends sweep, piece_function *visit) {
-  vec *states = (vec *)(w->scratch + w->plan->scratch.states);
-  piece_ends ends[4] = {sweep};
-  tile t;
-  for (int z = 0; z < grid->count[0]; z++) {
-    if (!move_tile(w, grid, 0, z, &t, ends)) continue;
-    for (int y = 0; y < grid->count[1]; y++) {
-      if (!move_tile(w, grid, 1, y, &t, ends + 1)) continue;
-      for (int x = 0; x < grid->count[2]; x++) {
-        if (!move_tile(w, grid, 2, x, &t, ends + 2)) continue;
-        t.is_owner = t.spans[0]->is_owner & t.spans[1]->is_owner & t.spans[2]->is_owner;
-        t.line = (t.extent[2] + GROUP - 1) & -GROUP;
-        t.vectors = t.extent[0] * t.extent[1] * (t.line / GROUP);
-        t.is_first = ends[3].first;
-        t.is_last = ends[3].last;
-        // Tiles of one piece share a state, which so stays in the nearest cache.
-        const int index =
-            t.is_first && t.is_last ? 0 : 1 + (z * grid->count[1] + y) * grid->count[2] + x;
-        t.state = states + index * w->plan->state_vectors;
-        visit(w, &t);
-      }
-    }
-  }
-}
-
 static void stage(worker *w) {
   const na_pass *pass = w->pass;
   if (pass->kind == NA_MIX && !pass->out[0].data) return;
@@ -125,13 +43,13 @@ static void stage(worker *w) {
   if (pass->kind == NA_MIX_KEYS) stage_query_terms(w);
 }
 
-static void walk_halo(worker *w, const na_box *block, piece_function *visit) {
+static void walk_halo(worker *w, const na_box *block, strip_function *visit) {
   const na_pass *pass = w->pass;
   const bool keys_own = na_keys_own(pass->kind);
   const int sweeps = na_sweep_count(pass, keys_own);
-  const bool finds_delta = visit == delta_piece,
+  const bool finds_delta = visit == delta_strip,
              scatters = w->plan->gives_key_gradients && !finds_delta;
-  tile_grid grid = {.block = *block};
+
   for (int index = 0; index < sweeps; index++) {
     w->sweep = na_sweep_at(pass, keys_own, w->frame.head, index);
     w->views[WEIGHTS].origin = na_origin(&pass->weights, &w->frame, w->sweep.query_head);
@@ -139,11 +57,11 @@ static void walk_halo(worker *w, const na_box *block, piece_function *visit) {
     const na_box halo = na_halo_of(pass, keys_own, w->sweep.dense, &w->frame, block);
     w->chunk = na_first_chunk(&halo, shape);
     if (finds_delta && sweeps == 1 && na_is_last_chunk(&halo, &w->chunk)) return;
-    find_spans(w, &grid);
+
     do {
       stage(w);
       if (scatters) clear_key_sums(w);
-      visit_tiles(w, &grid, (piece_ends){index == 0, index == sweeps - 1}, visit);
+      visit_strips(w, block, index == 0, index == sweeps - 1, visit);
       if (scatters) flush_key_sums(w, block);
     } while (na_next_chunk(&halo, shape, &w->chunk));
   }
@@ -188,9 +106,15 @@ static void set_views(worker *w) {
                                       &pass->delta};
   for (int i = 0; i < TILE_VIEWS; i++) {
     w->views[i].view = views[i];
-    for (int o = 0; views[i]->data && o < QUAD; o++) {
+    if (!views[i]->data) continue;
+    EACH_OWNER (o) {
       NA_EACH_AXIS (a) w->views[i].owners[o] += w->plan->owner_position[a][o] * views[i]->axis[a];
     }
+    w->views[i].step = w->plan->tiling.tile[2] * views[i]->axis[2];
+    const int64_t row_bytes = i < WEIGHTS    ? w->plan->row_bytes[i % 2]
+                              : i == WEIGHTS ? (int64_t)pass->slots * na_element_size(pass->dtype)
+                                             : (int64_t)sizeof(real);
+    w->views[i].prefetched_bytes = bytes_to_prefetch(views[i], row_bytes);
   }
 }
 
@@ -222,16 +146,17 @@ static int64_t first_step(const na_cpu_plan *plan, int64_t task) {
 }
 
 static void run(const na_cpu_plan *plan, char *scratch, int64_t first_task, int64_t end_task) {
-  static piece_function *const pieces[NA_KINDS] = {[NA_DOTS] = dots_piece,
-                                                   [NA_MIX] = mix_piece,
-                                                   [NA_MIX_KEYS] = mix_piece,
-                                                   [NA_ATTEND] = attend_piece,
-                                                   [NA_ATTEND_DQ] = query_gradient_piece,
-                                                   [NA_ATTEND_DKV] = key_gradient_piece};
+  static strip_function *const visits[NA_KINDS] = {[NA_DOTS] = dots_strip,
+                                                   [NA_MIX] = mix_strip,
+                                                   [NA_MIX_KEYS] = mix_strip,
+                                                   [NA_ATTEND] = attend_strip,
+                                                   [NA_ATTEND_DQ] = query_gradient_strip,
+                                                   [NA_ATTEND_DKV] = key_gradient_strip};
   const na_pass *pass = &plan->pass;
   worker w = {.plan = plan, .pass = pass, .scratch = scratch, .bias_head = -1};
   w.bias.cells = (real *)(scratch + plan->scratch.tables[0]);
   w.bias_sums.cells = (real *)(scratch + plan->scratch.tables[1]);
+  NA_EACH_AXIS (a) w.spans[a] = (span *)(scratch + plan->scratch.spans[a]);
   set_views(&w);
   const bool is_first_colour = !(plan->colour[0] | plan->colour[1] | plan->colour[2]);
   for (int64_t task = first_task; task < end_task; task++) {
@@ -248,8 +173,8 @@ static void run(const na_cpu_plan *plan, char *scratch, int64_t first_task, int6
                                      : locate(plan, task + 1, first_step(plan, task + 1));
       if (na_is_empty(&block.owners)) continue;
       enter_block(&w, &block, &next);
-      if (pass->kind == NA_ATTEND_DQ) walk_halo(&w, &block.owners, delta_piece);
-      walk_halo(&w, &block.owners, pieces[pass->kind]);
+      if (pass->kind == NA_ATTEND_DQ) walk_halo(&w, &block.owners, delta_strip);
+      walk_halo(&w, &block.owners, visits[pass->kind]);
     }
     flush_bias_sums(&w);
   }

@@ -1,84 +1,123 @@
-// A tile's own rows: its operands in, and its results out.
+// A strip's own rows: its operands in, and its results out. Tiles keep them `state` vectors into
+// their state.
 #pragma once
 
 #include "cpu/rows.h"
-#include "cpu/tile.h"
+#include "cpu/strip.h"
 
 #define PAIRWISE_DIMS 64
 #define PAIRWISE_LINKAGE static __attribute__((noinline, cold))
 #include "tiled/pairwise.h"
 
-ALWAYS_INLINE void load_owners_as(int dtype, const worker *w, const tile *t, int operand,
-                                  real *to) {
-  const int64_t stride = w->pass->owner[operand].dim;
-  const int dim = w->pass->dim[operand], size = na_element_size(dtype), last = dim - LANES;
+ALWAYS_INLINE void load_owners_as(int dtype, const worker *w, const strip *s, int operand,
+                                  int state) {
+  const int64_t stride = w->pass->owner[operand].dim, size = na_element_size(dtype);
+  const int64_t dim = w->pass->dim[operand], last = dim - LANES;
   char *rows[QUAD];
-  owner_rows(w, t, OWNER + operand, rows);
+  const int64_t step = owner_rows(w, s, OWNER + operand, rows);
   if (stride == size && last >= 0 && dim % QUAD == 0) {
-    for (int d = 0; d < dim; d += LANES) {
-      const int first = na_min(d, last);
-      vec square[QUAD];
-      EACH_OWNER (o) square[o] = load_elements(dtype, rows[o] + first * size);
-      vec_interleave_quads(square);
-      EACH_OWNER (o) vec_store(to + first * QUAD + o * LANES, square[o]);
+    EACH_TILE(s, t) {
+      real *to = (real *)(state_of(w, s, t) + state);
+      for (int64_t d = 0; d < dim; d += LANES) {
+        const int64_t first = na_min64(d, last);
+        vec square[QUAD];
+        EACH_OWNER (o) square[o] = load_elements(dtype, rows[o] + (t * step + first * size));
+        vec_interleave_quads(square);
+        EACH_OWNER (o) vec_store(to + first * QUAD + o * LANES, square[o]);
+      }
     }
-  } else {
-    for (int d = 0; d < dim; d += LANES) {
-      EACH_OWNER (o)
-        load_row(dtype, to + d * QUAD + o * LANES, rows[o] + d * stride, na_min(LANES, dim - d),
-                 stride);
-      vec_interleave_quads((vec *)(to + d * QUAD));
+    return;
+  }
+  EACH_TILE(s, t) {
+    real *to = (real *)(state_of(w, s, t) + state);
+    for (int64_t d = 0; d < dim; d += LANES, to += QUAD * LANES) {
+      for (int o = 0; o < QUAD; o++)
+        load_row(dtype, to + o * LANES, rows[o] + t * step + d * stride,
+                 (int)na_min64(LANES, dim - d), stride);
+      vec_interleave_quads((vec *)to);
     }
   }
-  prefetch_rows(w, t, OWNER + operand, dim * size);
 }
 
-// The tile's operand as [elements / 4][owner][4], padded with zeros.
-static void load_owners(const worker *w, const tile *t, int operand, vec *owners) {
-  WITH_DTYPE(w->pass->dtype, load_owners_as, w, t, operand, (real *)owners);
+// Each tile's operand as [elements / 4][owner][4], padded with zeros.
+static void load_owners(const worker *w, const strip *s, int operand, int state) {
+  WITH_DTYPE(w->pass->dtype, load_owners_as, w, s, operand, state);
 }
 
-ALWAYS_INLINE vec load_scalars(const worker *w, const tile *t, int which) {
+ALWAYS_INLINE void load_scalars(const worker *w, const strip *s, int which, int state) {
   char *rows[QUAD];
-  owner_rows(w, t, which, rows);
-  real values[QUAD];
-  EACH_OWNER (o) values[o] = *(const real *)rows[o];
-  return vec_repeat_quad(values);
+  const int64_t step = owner_rows(w, s, which, rows);
+  EACH_TILE(s, t) {
+    vec values;
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+      values[lane] = *(const real *)(rows[lane % QUAD] + t * step);
+    state_of(w, s, t)[state] = values;
+  }
 }
 
-ALWAYS_INLINE void store_scalars(const worker *w, const tile *t, int which, vec values) {
+ALWAYS_INLINE void store_scalars(const worker *w, const strip *s, int which, int state) {
   char *rows[QUAD];
-  owner_rows(w, t, which, rows);
+  const int64_t step = owner_rows(w, s, which, rows);
   EACH_OWNER (o) {
-    if (t->is_owner[o]) *(real *)rows[o] = values[o];
+    if (!s->is_owner[o]) continue;
+    EACH_TILE(s, t) * (real *)(rows[o] + t * step) = state_of(w, s, t)[state][o];
   }
 }
 
-static __attribute__((cold)) void redo_tile(const worker *w, const tile *t, int operand) {
-  for (int o = 0; o < QUAD; o++) {
-    int owner[3];
-    NA_EACH_AXIS (a) owner[a] = t->origin[a] + w->plan->owner_position[a][o];
-    for (int d = 0; t->is_owner[o] && d < w->pass->dim[operand]; d += PAIRWISE_DIMS) {
-      redo_pairwise(w->pass, w->frame, owner[0], owner[1], owner[2], d);
+// Redoes the tiles whose sums are not finite.
+static __attribute__((cold)) void redo_tiles(const worker *w, const strip *s, int operand,
+                                             int state) {
+  EACH_TILE(s, t) {
+    vec probe = vec_splat(0);
+    for (int i = 0; i < operand_vectors(w, operand); i++) probe += state_of(w, s, t)[state + i] * 0;
+    for (int o = 0; vec_has_nan(probe) && o < QUAD; o++) {
+      int owner[3];
+      NA_EACH_AXIS (a) owner[a] = s->origin[a] + w->plan->owner_position[a][o];
+      owner[2] += (int)t * w->plan->tiling.tile[2];
+      for (int d = 0; s->is_owner[o] && d < w->pass->dim[operand]; d += PAIRWISE_DIMS)
+        redo_pairwise(w->pass, w->frame, owner[0], owner[1], owner[2], d);
     }
   }
 }
 
-ALWAYS_INLINE void store_sums_as(int dtype, const worker *w, const tile *t, int operand,
-                                 const vec *sums, vec factors) {
-  const int dim = w->pass->dim[operand], vectors = operand_vectors(w, operand) / QUAD;
-  const int64_t stride = w->pass->out[operand].dim;
+// Returns a vector with NaN in it if any sum was not finite.
+ALWAYS_INLINE vec store_sums_as(int dtype, const worker *w, const strip *s, int operand, int state,
+                                int factors, real scale) {
+  const int64_t dim = w->pass->dim[operand], vectors = operand_vectors(w, operand) / QUAD;
+  const int64_t stride = w->pass->out[operand].dim, size = na_element_size(dtype);
   char *rows[QUAD];
-  owner_rows(w, t, OUT + operand, rows);
-  vec probe = vec_splat(0);
-  EACH_OWNER (o) {
-    if (t->is_owner[o])
-      probe += store_row(dtype, rows[o], sums + o * vectors, dim, stride, factors[o]);
+  const int64_t step = owner_rows(w, s, OUT + operand, rows), last = dim - LANES;
+  const bool are_whole = stride == size && last >= 0;
+  vec probes[QUAD] = {{0}};
+  EACH_TILE(s, t) {
+    const vec *tile = state_of(w, s, t), *sums = tile + state;
+    vec factor[QUAD];
+    EACH_OWNER (o) factor[o] = vec_splat(factors < 0 ? scale : tile[factors][o]);
+    for (int64_t d = 0; d < dim; d += LANES, sums++) {
+      const int64_t first = na_min64(d, last);
+      // Owners that do not exist go first, to the first owner's row.
+      UNROLL
+      for (int o = QUAD - 1; o >= 0; o--) {
+        const vec sum = sums[o * vectors];
+        probes[o] = vec_fma(sum, vec_splat(0), probes[o]);
+        if (are_whole) {
+          store_elements(dtype, rows[o] + (t * step + first * size), sum * factor[o]);
+        } else {
+          store_part(dtype, rows[o] + t * step + na_max64(first, 0) * stride, stride,
+                     sum * factor[o], (int)na_min64(dim, LANES));
+        }
+      }
+    }
   }
-  if (w->pass->forward && vec_has_nan(probe)) redo_tile(w, t, operand);
+  return probes[0] + probes[1] + probes[2] + probes[3];
 }
 
-// out[operand] = each owner's row of sums, times its factor.
-static void store_sums(const worker *w, const tile *t, int operand, const vec *sums, vec factors) {
-  WITH_DTYPE(w->pass->out_dtype, store_sums_as, w, t, operand, sums, factors);
+// out[operand] = each owner's row of sums, times its lane of statistic `factors`, or `scale` if
+// that is -1. A row's last vector holds its last LANES elements.
+static void store_sums(const worker *w, const strip *s, int operand, int state, int factors,
+                       real scale) {
+  const vec probe =
+      WITH_DTYPE(w->pass->out_dtype, store_sums_as, w, s, operand, state, factors, scale);
+  if (w->pass->forward && vec_has_nan(probe)) redo_tiles(w, s, operand, state);
 }

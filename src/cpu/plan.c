@@ -8,6 +8,8 @@ enum {
   STAGE_BYTES = 256 << 10,
   STATE_BYTES = 256 << 10,
   TABLE_BYTES = 128 << 10,
+  STRIP_BYTES = 16 << 10,  // of states and pairs, which are to stay in the nearest cache
+  MOST_STRIP_TILES = 16,
   MOST_CHUNK_TOKENS = 1023,  // a piece's extents are packed in 10 bits each
   FEWEST_STAGED_SLOTS = 16,  // for a copy to pay when it is not needed
   MOST_BLOCK_OWNERS = 256,
@@ -102,12 +104,37 @@ static void choose_table(na_cpu_plan *plan, int real_bytes) {
   const na_pass *pass = &plan->pass;
   double bytes = NA_CPU_TILE_OWNERS * real_bytes;
   NA_EACH_AXIS (a) {
-    const int size = na_min(pass->window[a].size, na_longest_count(pass, a));
+    const int size = na_filled_slots(pass, a);
     plan->whole_table.first[a] = 1 - size;
     plan->whole_table.end[a] = size + plan->tiling.tile[a] - 1 + (a == 2 ? group_of(plan) - 1 : 0);
     bytes *= na_extent(&plan->whole_table, a);
   }
   plan->has_whole_table = bytes <= TABLE_BYTES;
+}
+
+// The most tokens that a piece has, padding included.
+static int piece_tokens(const na_cpu_plan *plan) {
+  int most = 0;
+  for (int dense = 0; dense < 2; dense++) {
+    int tokens = 1;
+    NA_EACH_AXIS (a) {
+      int extent = plan->tiling.chunk[dense][a];
+      if (!dense) extent = na_min(extent, na_widest_halo(&plan->pass, a, plan->tiling.tile[a]));
+      tokens *= (int)na_round_up(extent, a == 2 ? group_of(plan) : 1);
+    }
+    most = na_max(most, tokens);
+  }
+  return most;
+}
+
+static void choose_strip(na_cpu_plan *plan, int real_bytes) {
+  const na_pass *pass = &plan->pass;
+  const int lanes = plan->kernels->lanes, arrays = pass->kind == NA_ATTEND ? 1 : 2;
+  const int vectors = plan->state_vectors + arrays * na_cpu_pair_vectors(piece_tokens(plan), lanes);
+  const int most = pass->bias_entries && !plan->has_whole_table
+                       ? 1
+                       : na_min(MOST_STRIP_TILES, plan->tiling.block[2] / plan->tiling.tile[2]);
+  plan->strip_tiles = na_clamp(STRIP_BYTES / (vectors * lanes * real_bytes), 1, most);
 }
 
 static bool can_read_in_place(const na_cpu_plan *plan, int real_bytes) {
@@ -143,6 +170,9 @@ static void lay_out_scratch(na_cpu_plan *plan, int real_bytes) {
   const int64_t table = !pass->bias_entries     ? 0
                         : plan->has_whole_table ? na_volume(&plan->whole_table)
                                                 : tokens;
+  const int lanes = plan->kernels->lanes;
+  const int64_t pair_bytes =
+      (int64_t)na_cpu_pair_vectors(piece_tokens(plan), lanes) * lanes * real_bytes;
   int tiles[3];
   NA_EACH_AXIS (a) tiles[a] = tiling->block[a] / tiling->tile[a];
   na_cpu_scratch *scratch = &plan->scratch;
@@ -158,18 +188,19 @@ static void lay_out_scratch(na_cpu_plan *plan, int real_bytes) {
         take(scratch, plan->gives_key_gradients
                           ? na_product(tiling->chunk[0]) * plan->padded_dim[i] * real_bytes
                           : 0);
-    scratch->pairs[i] = take(scratch, (tokens + SPARE_TOKENS) * quad);
+    scratch->pairs[i] = take(scratch, plan->strip_tiles * pair_bytes);
     scratch->offsets[i] = take(scratch, (tokens + SPARE_TOKENS) * (int64_t)sizeof(int64_t));
     scratch->statistics[i] =
         take(scratch, pass->kind == NA_ATTEND_DKV ? (tokens + SPARE_TOKENS) * quad : 0);
   }
 
-  scratch->tables[0] = take(scratch, pass->kind == NA_MIX ? 0 : table * quad);
+  scratch->tables[0] = take(scratch, pass->kind == NA_MIX ? 0 : (table + SPARE_TOKENS) * quad);
   scratch->tables[1] = take(scratch, pass->sums_bias ? table * quad : 0);
   scratch->bias_row = take(scratch, (table + SPARE_TOKENS) * real_bytes);
-  scratch->spans = take(scratch, 3 * quad * (tiles[0] + tiles[1] + tiles[2]));
-  scratch->states = take(scratch, (plan->is_one_piece ? 1 : 1 + na_product(tiles)) *
-                                      plan->state_vectors * plan->kernels->lanes * real_bytes);
+  NA_EACH_AXIS (a) scratch->spans[a] = take(scratch, 4 * quad * tiles[a]);
+  scratch->states =
+      take(scratch, (plan->strip_tiles + (plan->is_one_piece ? 0 : na_product(tiles))) *
+                        plan->state_vectors * lanes * real_bytes);
 }
 
 static void choose_tasks(na_cpu_plan *plan, int real_bytes, int64_t threads) {
@@ -219,6 +250,7 @@ int64_t na_cpu_make_plan(na_cpu_plan *plan, int64_t threads) {
     choose_block(plan, real_bytes);
   }
   choose_table(plan, real_bytes);
+  choose_strip(plan, real_bytes);
   plan->reads_in_place = can_read_in_place(plan, real_bytes);
   lay_out_scratch(plan, real_bytes);
   choose_tasks(plan, real_bytes, threads);

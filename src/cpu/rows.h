@@ -36,38 +36,47 @@ ALWAYS_INLINE void store_elements(int dtype, char *to, vec v) {
   }
 }
 
-// Copies `lines` runs of `bytes` in `moves` moves of `size`, of which the last may overlap.
-ALWAYS_INLINE void copy_lines_by(size_t size, int64_t moves, char *to, int64_t to_line,
-                                 const char *from, int64_t from_line, int lines, int64_t bytes) {
+// Lines of bytes, in groups: where the first is, and the pitch of each.
+typedef struct lines {
+  char *first;
+  int64_t group, line;
+} lines;
+
+// Copies each line of `bytes` in `moves` moves of `size`, of which the last may overlap.
+ALWAYS_INLINE void copy_lines_by(size_t size, int64_t moves, lines to, lines from, int64_t groups,
+                                 int64_t count, int64_t bytes) {
   const int64_t last = bytes - (int64_t)size;
-  do {
-    for (int64_t i = 0; i < moves - 1; i++) {
-      memcpy(to + i * (int64_t)size, from + i * (int64_t)size, size);
-      __asm__("" : "+r"(i));  // or the compiler calls memcpy for the whole loop
+  for (int64_t group = 0; group < groups; group++) {
+    char *target = to.first + group * to.group;
+    const char *source = from.first + group * from.group;
+    for (int64_t left = count;; target += to.line, source += from.line) {
+      memcpy(target, source, size);
+      for (int64_t i = 1; i < moves - 1; i++) {
+        memcpy(target + i * (int64_t)size, source + i * (int64_t)size, size);
+        __asm__("" : "+r"(i));  // or the compiler calls memcpy for the whole loop
+      }
+      memcpy(target + last, source + last, size);
+      if (!--left) break;
     }
-    memcpy(to + last, from + last, size);
-    to += to_line;
-    from += from_line;
-  } while (--lines);
+  }
 }
 
-ALWAYS_INLINE void copy_lines(char *to, int64_t to_line, const char *from, int64_t from_line,
-                              int lines, int64_t bytes) {
+ALWAYS_INLINE void copy_lines(lines to, lines from, int64_t groups, int64_t count, int64_t bytes) {
   if (bytes > 2 * VECTOR_BYTES) {
-    copy_lines_by(VECTOR_BYTES, (bytes + VECTOR_BYTES - 1) / VECTOR_BYTES, to, to_line, from,
-                  from_line, lines, bytes);
+    const int64_t moves = (bytes + VECTOR_BYTES - 1) / VECTOR_BYTES;
+    copy_lines_by(VECTOR_BYTES, moves, to, from, groups, count, bytes);
   } else if (bytes >= VECTOR_BYTES) {
-    copy_lines_by(VECTOR_BYTES, 2, to, to_line, from, from_line, lines, bytes);
+    copy_lines_by(VECTOR_BYTES, 2, to, from, groups, count, bytes);
   } else if (bytes >= 32) {
-    copy_lines_by(32, 2, to, to_line, from, from_line, lines, bytes);
+    copy_lines_by(32, 2, to, from, groups, count, bytes);
   } else if (bytes >= 16) {
-    copy_lines_by(16, 2, to, to_line, from, from_line, lines, bytes);
+    copy_lines_by(16, 2, to, from, groups, count, bytes);
   } else if (bytes >= 8) {
-    copy_lines_by(8, 2, to, to_line, from, from_line, lines, bytes);
+    copy_lines_by(8, 2, to, from, groups, count, bytes);
   } else if (bytes >= 4) {
-    copy_lines_by(4, 2, to, to_line, from, from_line, lines, bytes);
+    copy_lines_by(4, 2, to, from, groups, count, bytes);
   } else {
-    copy_lines_by(2, 1, to, to_line, from, from_line, lines, bytes);
+    copy_lines_by(2, 1, to, from, groups, count, bytes);
   }
 }
 
@@ -87,30 +96,14 @@ ALWAYS_INLINE void load_row(int dtype, real *to, const char *from, int count, in
   }
 }
 
-// Stores a row of sums, whose last vector holds the last LANES elements, and returns a vector with
-// NaN in it if any was not finite.
-ALWAYS_INLINE vec store_row(int dtype, char *to, const vec *from, int count, int64_t stride,
-                            real factor) {
-  vec probe = vec_splat(0);
-  const int size = na_element_size(dtype), last = count - LANES;
-  if (stride == size && last >= 0) {
-    for (int i = 0; i < last; i += LANES, from++) {
-      probe = vec_fma(*from, vec_splat(0), probe);
-      store_elements(dtype, to + i * size, *from * factor);
-    }
-    store_elements(dtype, to + last * size, *from * factor);
-    return vec_fma(*from, vec_splat(0), probe);
+// Stores the first `count` lanes, `stride` bytes apart.
+static void store_part(int dtype, char *to, int64_t stride, vec v, int count) {
+  const int size = na_element_size(dtype);
+  _Alignas(VECTOR_BYTES) char narrowed[VECTOR_BYTES];
+  store_elements(dtype, narrowed, v);
+  if (stride == size) {
+    copy_short(to, narrowed, count * size);
+  } else {
+    copy_lines((lines){to, 0, stride}, (lines){narrowed, 0, size}, 1, count, size);
   }
-  for (int i = 0; i < count; i += LANES, from++) {
-    _Alignas(VECTOR_BYTES) char narrowed[VECTOR_BYTES];
-    store_elements(dtype, narrowed, *from * factor);
-    probe = vec_fma(*from, vec_splat(0), probe);
-    if (stride == size) {
-      copy_short(to, narrowed, count * size);
-    } else {
-      copy_lines(to + na_clamp(last, 0, i) * stride, stride, narrowed, size, na_min(count, LANES),
-                 size);
-    }
-  }
-  return probe;
 }

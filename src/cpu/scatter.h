@@ -4,8 +4,8 @@
 // is fixed.
 #pragma once
 
+#include "cpu/prefetch.h"
 #include "cpu/rows.h"
-#include "cpu/tile.h"
 
 ALWAYS_INLINE vec *key_sums(const worker *w, int operand) {
   return (vec *)(w->scratch + w->plan->scratch.key_sums[operand]);
@@ -17,58 +17,66 @@ static void clear_key_sums(const worker *w) {
            (size_t)na_volume(&w->chunk) * (size_t)w->plan->padded_dim[i] * sizeof(real));
 }
 
-ALWAYS_INLINE void scatter_columns(int count, const worker *w, const tile *t, const real *weights,
-                                   const vec *owners, int64_t vectors, vec *first) {
+ALWAYS_INLINE void scatter_columns(int count, int column, const worker *w, const strip *s,
+                                   int operand, int pairs, int state) {
   enum { MOST = REGISTERS == 16 ? 2 : 4 };
-  vec own[QUAD][MOST];
-  EACH_OWNER (o) {
-    UNROLL
-    for (int j = 0; j < count; j++) own[o][j] = owners[o * vectors + j];
-  }
+  const int64_t vectors = operand_vectors(w, operand) / QUAD;
   const int64_t line = na_extent(&w->chunk, 2) * vectors, plane = na_extent(&w->chunk, 1) * line;
-  const int64_t planes = t->extent[0], lines = t->extent[1], length = t->extent[2] * QUAD,
-                pitch = t->line * QUAD;
-  for (int z = 0; z < planes; z++) {
-    for (int y = 0; y < lines; y++, weights += pitch) {
-      vec *row = first + z * plane + y * line;
-      for (const real *weight = weights; weight < weights + length;
-           weight += QUAD, row += vectors) {
-        vec sums[MOST];
-        UNROLL
-        for (int j = 0; j < count; j++) sums[j] = row[j];
-        EACH_OWNER (o) {
+  const int64_t length = s->extent[2] * QUAD, pitch = s->line * QUAD;
+  vec *first = key_sums(w, operand) + line_in_chunk(w, s, 0, 0) * vectors + column;
+  const lookahead ahead = look_ahead(w, s, KEY_GRADIENT + operand, column == 0);
+  EACH_TILE(s, t) {
+    prefetch_tile(&ahead, t);
+    const real *weights = (const real *)pairs_of(w, s, pairs, t);
+    vec own[QUAD][MOST];
+    EACH_OWNER (o) {
+      UNROLL
+      for (int j = 0; j < count; j++)
+        own[o][j] = state_of(w, s, t)[state + o * vectors + column + j];
+    }
+    for (int z = 0; z < s->extent[0]; z++) {
+      for (int y = 0; y < s->extent[1]; y++, weights += pitch) {
+        vec *row = first + s->spans[2][t].start * vectors + z * plane + y * line;
+        const real *weight = weights;
+        do {
+          vec sums[MOST];
           UNROLL
-          for (int j = 0; j < count; j++)
-            sums[j] = vec_fma(vec_splat(weight[o]), own[o][j], sums[j]);
-        }
-        UNROLL
-        for (int j = 0; j < count; j++) row[j] = sums[j];
+          for (int j = 0; j < count; j++) sums[j] = row[j];
+          EACH_OWNER (o) {
+            UNROLL
+            for (int j = 0; j < count; j++)
+              sums[j] = vec_fma(vec_splat(weight[o]), own[o][j], sums[j]);
+          }
+          UNROLL
+          for (int j = 0; j < count; j++) row[j] = sums[j];
+          row += vectors;
+        } while ((weight += QUAD) != weights + length);
       }
     }
   }
 }
 
-static void load_owner_rows(const worker *w, const tile *t, int operand, vec *rows) {
+// Each tile's operand as [owner][elements], `state` vectors into its state.
+static void load_owner_rows(const worker *w, const strip *s, int operand, int state) {
   const int vectors = operand_vectors(w, operand) / QUAD;
   char *from[QUAD];
-  owner_rows(w, t, OWNER + operand, from);
-  for (int o = 0; o < QUAD; o++, rows += vectors) {
-    load_row(REAL_DTYPE, (real *)rows, from[o], w->pass->dim[operand], w->pass->owner[operand].dim);
+  const int64_t step = owner_rows(w, s, OWNER + operand, from);
+  EACH_TILE(s, t) {
+    for (int o = 0; o < QUAD; o++) {
+      load_row(REAL_DTYPE, (real *)(state_of(w, s, t) + state + o * vectors), from[o] + t * step,
+               w->pass->dim[operand], w->pass->owner[operand].dim);
+    }
   }
 }
 
-// The chunk's sums[token] += weights[token][owner] x rows[owner].
-static void scatter(const worker *w, const tile *t, int operand, const vec *weights,
-                    const vec *rows) {
+// The chunk's sums[token] += pairs[token][owner] x rows[owner], from load_owner_rows.
+static void scatter(const worker *w, const strip *s, int operand, int pairs, int state) {
   const int vectors = operand_vectors(w, operand) / QUAD;
-  prefetch_rows(w, t, KEY_GRADIENT + operand, w->plan->row_bytes[operand]);
-  const int *first = t->piece.first;
-  vec *sums = key_sums(w, operand) + index_in(&w->chunk, first[0], first[1], first[2]) * vectors;
   int column = 0;
   UNROLL
   for (int count = REGISTERS == 16 ? 2 : 4; count > 0; count /= 2) {
     for (; column + count <= vectors; column += count)
-      scatter_columns(count, w, t, (const real *)weights, rows + column, vectors, sums + column);
+      scatter_columns(count, column, w, s, operand, pairs, state);
   }
 }
 

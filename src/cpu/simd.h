@@ -6,9 +6,9 @@
 //   vec_where_less(i, j, a, b)    i < j ? a : b, per lane
 //   vec_has_nan(v)
 //   vec_repeat_quad(from)         four reals, GROUP times over
-//   vec_unzip(a, b, halves)       the even lanes of a and b, then the odd ones
 //   vec_interleave_quads(rows)    the first quad of four vectors, then the second, ..., in place
-//   vec_sum_quads(rows)           the sum of each quad of four vectors
+//   vec_sum_quads(rows)           lane i of each quad is the sum of that quad of rows[i]
+//   vec_transpose_quads(v)        lane 0 of each quad, then lane 1, ...
 //   vec_from_f16, vec_from_bf16   load LANES values; vec_to_f16 and vec_to_bf16 store them
 //   copy_short(to, from, bytes)   an even count below VECTOR_BYTES, touching no other byte
 #pragma once
@@ -40,7 +40,6 @@ typedef uint32_t lane_bits;
 #define REAL_MAX FLT_MAX
 #define LANE_INT_MIN INT32_MIN
 #define real_exp expf
-#define real_log logf
 #else
 typedef double real;
 typedef int64_t lane_int;
@@ -48,7 +47,6 @@ typedef uint64_t lane_bits;
 #define REAL_MAX DBL_MAX
 #define LANE_INT_MIN INT64_MIN
 #define real_exp exp
-#define real_log log
 #endif
 
 // A tile has QUAD owners, so a vector holds a GROUP of tokens for each.
@@ -65,7 +63,25 @@ ALWAYS_INLINE vec vec_load(const void *from) {
   return v;
 }
 
-ALWAYS_INLINE void vec_store(void *to, vec v) { memcpy(to, &v, sizeof v); }
+// Typed, unlike memcpy, so that the compiler keeps integers and pointers in registers across it.
+ALWAYS_INLINE void vec_store(void *to, vec v) {
+  typedef vec unaligned __attribute__((aligned(1)));
+  *(unaligned *)to = v;
+}
+
+// Stores each quad of `v`, or adds it, `pitch` reals after the one before.
+ALWAYS_INLINE void store_quads(real *to, int64_t pitch, vec v, bool adds) {
+  typedef real four __attribute__((vector_size(QUAD * sizeof(real)), aligned(sizeof(real))));
+  const union {
+    vec whole;
+    four quads[GROUP];
+  } parts = {v};
+  UNROLL
+  for (int i = 0; i < GROUP; i++) {
+    four *target = (four *)(to + i * pitch);
+    *target = adds ? *target + parts.quads[i] : parts.quads[i];
+  }
+}
 
 // copy_short without masks: two moves that may overlap.
 ALWAYS_INLINE void copy_by_halves(char *to, const char *from, int bytes) {
@@ -76,14 +92,6 @@ ALWAYS_INLINE void copy_by_halves(char *to, const char *from, int bytes) {
       memcpy(to + bytes - size, from + bytes - size, (size_t)size);
     }
   }
-}
-
-ALWAYS_INLINE vec sum_quads_by_unzipping(void (*unzip)(vec, vec, vec[2]), const vec rows[QUAD]) {
-  vec front[2], back[2], pairs[2];
-  unzip(rows[0], rows[1], front);
-  unzip(rows[2], rows[3], back);
-  unzip(front[0] + front[1], back[0] + back[1], pairs);
-  return pairs[0] + pairs[1];
 }
 
 // fp64 serves gradient checks, and takes the portable words on every instruction set.
@@ -162,4 +170,23 @@ ALWAYS_INLINE void vec_exps(vec *x, int count) {
   }
   UNROLL
   for (int i = 0; i < count; i++) x[i] *= (vec)((bits_vec)shifted[i] << MANTISSA);
+}
+
+// log(x) for x that is 0, NaN, or finite and at least 1.
+ALWAYS_INLINE vec vec_log(vec x) {
+#if NA_REAL_BYTES == 4
+  // x = 2 ** n * m with m near 1, and log(m) = 2 * atanh(r), to within 1e-9.
+  const int32_t root_of_half = 0x3f3504f3;
+  const ivec n = (ivec)((bits_vec)x - (uint32_t)root_of_half) >> 23;
+  const vec m = (vec)((bits_vec)x - ((bits_vec)n << 23)), r = (m - 1) / (m + 1);
+  vec series = vec_splat(2.f / 9);
+  UNROLL
+  for (int odd = 7; odd > 0; odd -= 2) series = vec_fma(series, r * r, vec_splat(2.f / (float)odd));
+  const vec logarithm =
+      vec_fma(__builtin_convertvector(n, vec), vec_splat(0.693147181f), series * r) + x * 0;
+  return vec_where_less((ivec)(x == 0), (ivec){0}, vec_splat(-INFINITY), logarithm);
+#else
+  for (int i = 0; i < LANES; i++) x[i] = log(x[i]);
+  return x;
+#endif
 }

@@ -1,119 +1,133 @@
-// One piece of the split operators' passes. Weights cross between their tensor's rows of slots and
-// the piece's tokens in an [owner][token] array of their own dtype.
+// One strip of the split operators' passes. Weights cross between their tensor's rows of slots and
+// a piece's tokens in an [owner][token] array of their own dtype.
 #pragma once
 
 #include "cpu/bias.h"
 #include "cpu/owners.h"
 #include "cpu/products.h"
 
-// Tokens in a row of that array.
-ALWAYS_INLINE int row_pitch(const tile *t) { return (t->vectors + QUAD - 1) / QUAD * LANES; }
+// Where an owner's window meets its piece.
+typedef struct meeting {
+  int first[3], extent[3];  // in the piece
+  int64_t token;            // index of the first in the piece
+} meeting;
 
-// Where each owner's window meets the piece.
-typedef struct owner_boxes {
-  ivec first[3], extent[3];  // extent[0] is 0 where they do not meet
-  ivec token;                // index of the first in the piece
-} owner_boxes;
-
-ALWAYS_INLINE owner_boxes owner_boxes_of(const tile *t) {
-  owner_boxes boxes;
-  ivec meets = repeat_quad(&t->is_owner), token = {0};
-  UNROLL
-  for (int a = 0; a < 3; a++) {
-    boxes.first[a] = lane_max(repeat_quad(&t->spans[a]->first), (ivec){0} + t->piece.first[a]);
-    boxes.extent[a] =
-        lane_min(repeat_quad(&t->spans[a]->end), (ivec){0} + t->piece.end[a]) - boxes.first[a];
-    meets &= (ivec)(boxes.extent[a] > 0);
-    token =
-        (token & meets) * (a == 2 ? t->line : t->extent[a]) + boxes.first[a] - t->piece.first[a];
+ALWAYS_INLINE bool meets(const strip *s, int owner, meeting *m) {
+  bool does = s->is_owner[owner];
+  NA_EACH_AXIS (a) {
+    m->first[a] = na_max((int)s->spans[a]->first[owner], 0);
+    m->extent[a] = na_min((int)s->spans[a]->end[owner], s->extent[a]) - m->first[a];
+    does &= m->extent[a] > 0;
   }
-  boxes.extent[0] &= meets;
-  boxes.token = token;
-  return boxes;
+  m->token = ((int64_t)m->first[0] * s->extent[1] + m->first[1]) * s->line + m->first[2];
+  return does;
 }
 
-// Copies each query's slots in this piece: picks them out of `array`, or spreads them into it.
-ALWAYS_INLINE void move_slots(int size, bool pick, const worker *w, const tile *t, char *array) {
+// Copies each query's slots in its piece: picks them out of pairs `index`, or spreads them there.
+static void move_slots(bool pick, const worker *w, const strip *s, int index) {
   const na_pass *pass = w->pass;
-  const int64_t stride = pass->weights.dim, pitch = row_pitch(t) * size;
-  const int64_t slot_line = na_slot_pitch(pass, 1) * stride,
-                slot_plane = na_slot_pitch(pass, 0) * stride;
-  const int64_t token_line = t->line * size, token_plane = t->extent[1] * token_line;
-  const owner_boxes boxes = owner_boxes_of(t);
-  bits_vec first_slot = (bits_vec){0} + (lane_bits)(w->sweep.dense ? pass->slots : 0);
-  UNROLL
-  for (int a = 0; a < 3; a++)
-    first_slot += (bits_vec)(boxes.first[a] - repeat_quad(&t->spans[a]->first)) *
-                  (lane_bits)na_slot_pitch(pass, a);
+  const int64_t size = na_element_size(pass->dtype), stride = pass->weights.dim;
   char *rows[QUAD];
-  owner_rows(w, t, WEIGHTS, rows);
+  const int64_t step = owner_rows(w, s, WEIGHTS, rows), pitch = row_pitch(s) * size;
   for (int o = 0; o < QUAD; o++) {
-    const int lines = (int)boxes.extent[1][o], count = (int)boxes.extent[2][o];
-    for (int z = 0; z < boxes.extent[0][o]; z++) {
-      char *slots = rows[o] + (int64_t)first_slot[o] * stride + z * slot_plane;
-      char *tokens = array + o * pitch + boxes.token[o] * size + z * token_plane;
-      // Strided slots go as columns of single elements.
-      for (int x = 0; x < (stride == size ? 1 : count); x++, slots += stride, tokens += size) {
-        const int bytes = stride == size ? count * size : size;
-        if (pick) {
-          copy_lines(slots, slot_line, tokens, token_line, lines, bytes);
-        } else {
-          copy_lines(tokens, token_line, slots, slot_line, lines, bytes);
-        }
+    meeting m;
+    if (!meets(s, o, &m)) continue;
+    int64_t slot = w->sweep.dense ? pass->slots : 0;
+    NA_EACH_AXIS (a) slot += (m.first[a] - s->spans[a]->first[o]) * (int64_t)na_slot_pitch(pass, a);
+    lines slots = {rows[o] + slot * stride, step, na_slot_pitch(pass, 1) * stride};
+    lines tokens = {(char *)pairs_of(w, s, index, 0) + o * pitch + m.token * size, QUAD * pitch,
+                    s->line * size};
+    // Strided slots go as columns of single elements.
+    const int columns = stride == size ? 1 : m.extent[2];
+    for (int z = 0; z < m.extent[0]; z++) {
+      for (int x = 0; x < columns; x++) {
+        const lines of_slots = {slots.first + (z * na_slot_pitch(pass, 0) + x) * stride,
+                                slots.group, slots.line};
+        const lines of_tokens = {tokens.first + z * s->extent[1] * tokens.line + x * size,
+                                 tokens.group, tokens.line};
+        copy_lines(pick ? of_slots : of_tokens, pick ? of_tokens : of_slots, s->tiles, m.extent[1],
+                   stride == size ? m.extent[2] * size : size);
       }
     }
   }
-  prefetch_rows(w, t, WEIGHTS, (int64_t)pass->slots * size);
 }
 
 // Fills the rows of the queries that have empty slots, before the others are picked.
-static void fill_empty_slots(const worker *w, const tile *t) {
+static void fill_empty_slots(const worker *w, const strip *s) {
   const na_pass *pass = w->pass;
   char *rows[QUAD];
-  owner_rows(w, t, WEIGHTS, rows);
+  const int64_t step = owner_rows(w, s, WEIGHTS, rows);
   const real filler = pass->forward ? -INFINITY : 0;
   for (int o = 0; o < QUAD; o++) {
     lane_int filled = 1;
-    NA_EACH_AXIS (a) filled *= t->spans[a]->end[o] - t->spans[a]->first[o];
-    if (!t->is_owner[o] || filled == pass->slots) continue;
-    for (int slot = 0; slot < pass->slots; slot++)
-      store_element(pass->dtype, rows[o] + slot * pass->weights.dim, filler);
+    NA_EACH_AXIS (a) filled *= s->spans[a]->end[o] - s->spans[a]->first[o];
+    if (!s->is_owner[o] || filled == pass->slots) continue;
+    EACH_TILE(s, t) {
+      for (int slot = 0; slot < pass->slots; slot++)
+        store_element(pass->dtype, rows[o] + t * step + slot * pass->weights.dim, filler);
+    }
   }
 }
 
-ALWAYS_INLINE void pick_slots(int dtype, const worker *w, const tile *t, const vec *logits) {
-  const int size = na_element_size(dtype), pitch = row_pitch(t);
-  char *array = (char *)pairs_of(w, 1);
-  for (int token = 0; token < pitch; token += LANES, logits += QUAD) {
-    vec front[2], back[2], rows[2][2];
-    vec_unzip(logits[0], logits[1], front);
-    vec_unzip(logits[2], logits[3], back);
-    UNROLL
-    for (int i = 0; i < 2; i++) vec_unzip(front[i], back[i], rows[i]);
-    EACH_OWNER (o) store_elements(dtype, array + (o * pitch + token) * size, rows[o % 2][o / 2]);
+// Pairs 1, in `dtype`, = pairs 0 + bias. A line's last vector runs over into the next line.
+ALWAYS_INLINE void add_bias(int dtype, const worker *w, const strip *s) {
+  const table_walk table = walk_of(&w->bias, s);
+  const int64_t size = na_element_size(dtype), pitch = row_pitch(s), line = s->line;
+  int64_t owners[QUAD];
+  EACH_OWNER (o) {
+    owners[o] = w->plan->owner_position[0][o] * table.plane +
+                w->plan->owner_position[1][o] * table.line + w->plan->owner_position[2][o];
   }
-  move_slots(size, true, w, t, array);
-}
-
-static void dots_piece(worker *w, const tile *t) {
-  const na_window *window = w->pass->window;
-  vec *queries = t->state + NA_CPU_STATISTICS, *logits = pairs_of(w, 0);
-  if (t->is_first) {
-    load_owners(w, t, 0, queries);
-    if (window[0].causal || window[1].causal || window[2].causal) fill_empty_slots(w, t);
-  }
-  dots(w, t, 0, queries, logits);
-  if (prepare_bias(w, t)) {
-    const table_walk table = walk_of(&w->bias, t);
-    const int line = t->line / GROUP;
-    vec *logit = logits;
-    for (int z = 0; z < t->extent[0]; z++) {
-      for (int y = 0; y < t->extent[1]; y++) {
-        for (int x = 0; x < line; x++) *logit++ += vec_load(cell_at(&table, z, y, x));
+  EACH_TILE(s, t) {
+    const real *logits = (const real *)pairs_of(w, s, 0, t);
+    char *to = (char *)pairs_of(w, s, 1, 0) + t * QUAD * pitch * size;
+    for (int z = 0; z < s->extent[0]; z++) {
+      const real *bias = table.cells + first_cell(&table, s, t, z);
+      for (int y = 0; y < s->extent[1];
+           y++, bias += table.line, logits += line, to += line * size) {
+        int64_t x = 0;
+        do {
+          EACH_OWNER (o) {
+            store_elements(dtype, to + (o * pitch + x) * size,
+                           vec_load(logits + o * pitch + x) + vec_load(bias - owners[o] + x));
+          }
+        } while ((x += LANES) < line);
       }
     }
   }
-  WITH_DTYPE(w->pass->dtype, pick_slots, w, t, logits);
+}
+
+// Converts the tokens of the strip's rows from pairs 0 to pairs 1, which are in `dtype`, or back.
+ALWAYS_INLINE void convert_pairs(int dtype, bool narrows, const worker *w, const strip *s) {
+  const int64_t size = na_element_size(dtype), pitch = row_pitch(s);
+  real *wide = (real *)pairs_of(w, s, 0, 0);
+  char *narrow = (char *)pairs_of(w, s, 1, 0);
+  for (int64_t row = 0; row < s->tiles * QUAD * pitch; row += QUAD * pitch) {
+    for (int64_t i = row; i < row + s->vectors * GROUP; i += LANES) {
+      EACH_OWNER (o) {
+        const int64_t at = i + o * pitch;
+        if (narrows) store_elements(dtype, narrow + at * size, vec_load(wide + at));
+        if (!narrows) vec_store(wide + at, load_elements(dtype, narrow + at * size));
+      }
+    }
+  }
+}
+
+static void dots_strip(worker *w, const strip *s) {
+  const na_pass *pass = w->pass;
+  if (s->is_first) {
+    load_owners(w, s, 0, NA_CPU_STATISTICS);
+    if (pass->window[0].causal || pass->window[1].causal || pass->window[2].causal)
+      fill_empty_slots(w, s);
+  }
+  dots_by_owner(w, s, NA_CPU_STATISTICS);
+  const bool has_bias = prepare_bias(w, s), converts = pass->dtype != REAL_DTYPE;
+  if (has_bias) {
+    WITH_DTYPE(pass->dtype, add_bias, w, s);
+  } else if (converts) {
+    WITH_DTYPE(pass->dtype, convert_pairs, true, w, s);
+  }
+  move_slots(true, w, s, has_bias || converts);
 }
 
 // The address of the weight that a query gives to a key is a sum of one term for each axis of the
@@ -136,67 +150,75 @@ static void stage_query_terms(const worker *w) {
   }
 }
 
-// Copies the weight that each query of the piece gives to each owning key into `array`.
-ALWAYS_INLINE void gather_key_slots(int size, const worker *w, const tile *t, char *array) {
+// Copies the weight that each query of a piece gives to each owning key into pairs `index`.
+ALWAYS_INLINE void gather_key_slots(int dtype, const worker *w, const strip *s, int index) {
   const na_pass *pass = w->pass;
-  const owner_boxes boxes = owner_boxes_of(t);
-  const int64_t line = t->line * size, plane = t->extent[1] * line;
+  const int64_t size = na_element_size(dtype), pitch = row_pitch(s) * size;
+  const int64_t line = s->line * size, plane = s->extent[1] * line;
+  const int64_t step = w->plan->tiling.tile[2] * pass->weights.dim;
   for (int o = 0; o < QUAD; o++) {
-    if (!boxes.extent[0][o]) continue;
+    meeting m;
+    if (!meets(s, o, &m)) continue;
     int64_t slot = w->sweep.dense ? pass->slots : 0;
     const int64_t *terms[3];
-    UNROLL
-    for (int a = 0; a < 3; a++) {
-      slot += (int64_t)(t->origin[a] + w->plan->owner_position[a][o]) * na_slot_pitch(pass, a);
-      terms[a] = query_terms(w, a) + (boxes.first[a][o] - w->chunk.first[a]);
+    NA_EACH_AXIS (a) {
+      slot += (int64_t)(s->origin[a] + w->plan->owner_position[a][o]) * na_slot_pitch(pass, a);
+      terms[a] = query_terms(w, a) + m.first[a] + (a < 2 ? s->spans[a]->start : 0);
     }
-    const int64_t lines = boxes.extent[1][o], count = boxes.extent[2][o];
-    for (int z = 0; z < boxes.extent[0][o]; z++) {
-      char *to = array + (o * row_pitch(t) + boxes.token[o]) * size + z * plane;
-      const uintptr_t first =
-          (uintptr_t)w->views[WEIGHTS].origin + (uintptr_t)(slot * pass->weights.dim + terms[0][z]);
-      for (int64_t y = 0; y < lines; y++, to += line) {
-        const uintptr_t from = first + (uintptr_t)terms[1][y];
-        for (int64_t x = 0; x < count; x++) {
-          // NOLINTNEXTLINE(performance-no-int-to-ptr): only the whole sum is within the tensor
-          const void *weight = (const void *)(from + (uintptr_t)terms[2][x]);
-          memcpy(to + x * size, weight, (size_t)size);
+    const int64_t height = m.extent[1], count = m.extent[2];
+    EACH_TILE(s, t) {
+      const int64_t *columns = terms[2] + s->spans[2][t].start;
+      const uintptr_t key =
+          (uintptr_t)w->views[WEIGHTS].origin + (uintptr_t)(slot * pass->weights.dim + t * step);
+      char *first = (char *)pairs_of(w, s, index, 0) + (t * QUAD + o) * pitch + m.token * size;
+      for (int z = 0; z < m.extent[0]; z++) {
+        char *to = first + z * plane;
+        for (int64_t y = 0; y < height; y++, to += line) {
+          const uintptr_t from = key + (uintptr_t)(terms[0][z] + terms[1][y]);
+          _Pragma("GCC unroll 4") for (int64_t x = 0; x < count; x++) {
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): only the whole sum is within the tensor
+            const void *weight = (const void *)(from + (uintptr_t)columns[x]);
+            memcpy(to + x * size, weight, (size_t)size);
+          }
         }
       }
     }
   }
-  prefetch_rows(w, t, WEIGHTS, (int64_t)pass->slots * size);
 }
 
-// weights[owner][token], with 0 outside the windows.
-ALWAYS_INLINE void spread_slots(int dtype, const worker *w, const tile *t, vec *weights) {
-  const int size = na_element_size(dtype), vectors = row_pitch(t) / GROUP;
-  char *array = (char *)(dtype == REAL_DTYPE ? weights : pairs_of(w, 1));
-  memset(array, 0, (size_t)vectors * LANES * (size_t)size);
+// Pairs 0 = weights[owner][token], with 0 outside the windows.
+ALWAYS_INLINE void spread_slots(int dtype, const worker *w, const strip *s) {
+  const int index = dtype != REAL_DTYPE;
+  memset(pairs_of(w, s, index, 0), 0,
+         (size_t)(s->tiles * QUAD * row_pitch(s) * na_element_size(dtype)));
   if (na_keys_own(w->pass->kind)) {
-    gather_key_slots(size, w, t, array);
+    gather_key_slots(dtype, w, s, index);
   } else {
-    move_slots(size, false, w, t, array);
+    move_slots(false, w, s, index);
   }
-  if (dtype == REAL_DTYPE) return;
-  for (int i = 0; i < vectors; i++) weights[i] = load_elements(dtype, array + i * LANES * size);
+  if (index) convert_pairs(dtype, false, w, s);
 }
 
-static void interleave_owners(real *restrict pairs, const real *restrict rows, int64_t pitch) {
-  for (int64_t token = 0; token < pitch; token++) {
-    EACH_OWNER (o) pairs[token * QUAD + o] = rows[o * pitch + token];
+// Pairs 1 = pairs 0, from [owner][token] to [token][owner].
+static void interleave_owners(const worker *w, const strip *s) {
+  const int64_t pitch = row_pitch(s), tokens = na_round_up(s->vectors, QUAD) * GROUP;
+  EACH_TILE(s, t) {
+    const real *restrict rows = (const real *)pairs_of(w, s, 0, t);
+    real *restrict pairs = (real *)pairs_of(w, s, 1, t);
+    for (int64_t token = 0; token < tokens; token++) {
+      EACH_OWNER (o) pairs[token * QUAD + o] = rows[o * pitch + token];
+    }
   }
 }
 
-static void mix_piece(worker *w, const tile *t) {
+static void mix_strip(worker *w, const strip *s) {
   const na_pass *pass = w->pass;
-  vec *sums = t->state + NA_CPU_STATISTICS, *weights = pairs_of(w, 0);
-  WITH_DTYPE(pass->dtype, spread_slots, w, t, weights);
+  WITH_DTYPE(pass->dtype, spread_slots, w, s);
   if (pass->sums_bias && !w->sweep.dense) {
-    interleave_owners((real *)pairs_of(w, 1), (const real *)weights, row_pitch(t));
-    sum_bias(w, t, pairs_of(w, 1));
+    interleave_owners(w, s);
+    sum_bias(w, s);
   }
   if (!pass->out[0].data) return;
-  mix_rows(w, t, (const real *)weights, row_pitch(t), sums);
-  if (t->is_last) store_sums(w, t, 0, sums, vec_splat(1));
+  mix_by_owner(w, s, NA_CPU_STATISTICS);
+  if (s->is_last) store_sums(w, s, 0, NA_CPU_STATISTICS, -1, 1);
 }

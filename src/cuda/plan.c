@@ -82,8 +82,7 @@ static void lay_out_tables(na_cuda_plan *plan) {
   shared->table_cells = shared->table_pitch[0] = shared->table_pitch[1] = shared->table_pitch[2] =
       0;
   if (!pass->bias_entries) return;
-  NA_EACH_AXIS (a)
-    shared->table[a] = 2 * na_min(pass->window[a].size, na_longest_count(pass, a)) - 1;
+  NA_EACH_AXIS (a) shared->table[a] = 2 * na_filled_slots(pass, a) - 1;
   if (na_product(shared->table) > WHOLE_TABLE_CELLS) {
     NA_EACH_AXIS (a)
       shared->table[a] =

@@ -199,7 +199,7 @@ NA_DEVICE void place_table(const na_cuda_plan &plan, const Location &at, const n
   visit.table.head = head;
   bool moves = has_changed(head);
   NA_EACH_AXIS (a) {
-    const int furthest = na_min(plan.pass.window[a].size, na_longest_count(&plan.pass, a)) - 1;
+    const int furthest = na_filled_slots(&plan.pass, a) - 1;
     const int first = na_clamp(chunk.first[a] - (at.block.end[a] - 1), -furthest,
                                furthest + 1 - plan.shared.table[a]);
     moves |= has_changed(visit.table.first[a] = first);

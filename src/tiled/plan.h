@@ -15,6 +15,11 @@ NA_INLINE int na_longest_count(const na_pass *pass, int axis) {
   return pass->count[axis] + (pass->longer[axis] > 0);
 }
 
+// The most slots that a window fills on an axis. A causal one may be longer than its residue.
+NA_INLINE int na_filled_slots(const na_pass *pass, int axis) {
+  return na_min(pass->window[axis].size, na_longest_count(pass, axis));
+}
+
 NA_INLINE int64_t na_product(const int shape[3]) { return (int64_t)shape[0] * shape[1] * shape[2]; }
 
 // The owners of block `index`. Empty when this residue is a short one that ends before it.

@@ -19,13 +19,6 @@ ALWAYS_INLINE vec vec_repeat_quad(const void *from) {
   return (vec)_mm256_broadcastsi128_si256(_mm_loadu_si128(from));
 }
 
-ALWAYS_INLINE vec in_order(vec v) { return (vec)_mm256_permute4x64_pd((__m256d)v, 0xd8); }
-
-ALWAYS_INLINE void vec_unzip(vec a, vec b, vec halves[2]) {
-  halves[0] = in_order(_mm256_shuffle_ps(a, b, 0x88));
-  halves[1] = in_order(_mm256_shuffle_ps(a, b, 0xdd));
-}
-
 ALWAYS_INLINE void vec_interleave_quads(vec rows[QUAD]) {
   const vec a = rows[0], b = rows[1], c = rows[2], d = rows[3];
   rows[0] = _mm256_permute2f128_ps(a, b, 0x20);
@@ -40,8 +33,11 @@ ALWAYS_INLINE vec add_pairs(vec a, vec b) {
 }
 
 ALWAYS_INLINE vec vec_sum_quads(const vec rows[QUAD]) {
-  const vec sums = add_pairs(add_pairs(rows[0], rows[1]), add_pairs(rows[2], rows[3]));
-  return _mm256_permutevar8x32_ps(sums, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  return add_pairs(add_pairs(rows[0], rows[1]), add_pairs(rows[2], rows[3]));
+}
+
+ALWAYS_INLINE vec vec_transpose_quads(vec v) {
+  return _mm256_permutevar8x32_ps(v, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
 ALWAYS_INLINE vec vec_from_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }

@@ -17,12 +17,6 @@ ALWAYS_INLINE vec vec_repeat_quad(const void *from) {
   return (vec)_mm512_broadcast_i32x4(_mm_loadu_si128(from));
 }
 
-static inline void vec_unzip(vec a, vec b, vec halves[2]) {
-  const ivec even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
-  halves[0] = _mm512_permutex2var_ps(a, (__m512i)even, b);
-  halves[1] = _mm512_permutex2var_ps(a, (__m512i)(even + 1), b);
-}
-
 // Unzipping by quads twice is a transposition.
 ALWAYS_INLINE void vec_interleave_quads(vec rows[QUAD]) {
   UNROLL
@@ -35,8 +29,18 @@ ALWAYS_INLINE void vec_interleave_quads(vec rows[QUAD]) {
   }
 }
 
+// Within each quad.
+ALWAYS_INLINE vec add_pairs(vec a, vec b) {
+  return _mm512_shuffle_ps(a, b, 0x88) + _mm512_shuffle_ps(a, b, 0xdd);
+}
+
 ALWAYS_INLINE vec vec_sum_quads(const vec rows[QUAD]) {
-  return sum_quads_by_unzipping(vec_unzip, rows);
+  return add_pairs(add_pairs(rows[0], rows[1]), add_pairs(rows[2], rows[3]));
+}
+
+ALWAYS_INLINE vec vec_transpose_quads(vec v) {
+  const ivec order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  return _mm512_permutexvar_ps((__m512i)order, v);
 }
 
 ALWAYS_INLINE vec vec_from_f16(const void *from) {

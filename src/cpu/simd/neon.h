@@ -14,16 +14,13 @@ ALWAYS_INLINE vec vec_where_less(ivec i, ivec j, vec a, vec b) {
 ALWAYS_INLINE bool vec_has_nan(vec v) { return isnan(vmaxvq_f32(v)); }
 ALWAYS_INLINE vec vec_repeat_quad(const void *from) { return vec_load(from); }
 
-ALWAYS_INLINE void vec_unzip(vec a, vec b, vec halves[2]) {
-  halves[0] = vuzp1q_f32(a, b);
-  halves[1] = vuzp2q_f32(a, b);
-}
-
 ALWAYS_INLINE void vec_interleave_quads(vec rows[QUAD]) { (void)rows; }
 
 ALWAYS_INLINE vec vec_sum_quads(const vec rows[QUAD]) {
   return vpaddq_f32(vpaddq_f32(rows[0], rows[1]), vpaddq_f32(rows[2], rows[3]));
 }
+
+ALWAYS_INLINE vec vec_transpose_quads(vec v) { return v; }
 
 ALWAYS_INLINE vec vec_from_f16(const void *from) {
   return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));

@@ -16,16 +16,17 @@ ALWAYS_INLINE vec vec_where_less(ivec i, ivec j, vec a, vec b) {
 ALWAYS_INLINE bool vec_has_nan(vec v) { return isunordered(v[0], v[1]) || isunordered(v[2], v[3]); }
 ALWAYS_INLINE vec vec_repeat_quad(const void *from) { return vec_load(from); }
 
-static inline void vec_unzip(vec a, vec b, vec halves[2]) {
-  halves[0] = (vec){a[0], a[2], b[0], b[2]};
-  halves[1] = (vec){a[1], a[3], b[1], b[3]};
-}
-
 ALWAYS_INLINE void vec_interleave_quads(vec rows[QUAD]) { (void)rows; }
 
-ALWAYS_INLINE vec vec_sum_quads(const vec rows[QUAD]) {
-  return sum_quads_by_unzipping(vec_unzip, rows);
+ALWAYS_INLINE vec add_pairs(vec a, vec b) {
+  return (vec){a[0], a[2], b[0], b[2]} + (vec){a[1], a[3], b[1], b[3]};
 }
+
+ALWAYS_INLINE vec vec_sum_quads(const vec rows[QUAD]) {
+  return add_pairs(add_pairs(rows[0], rows[1]), add_pairs(rows[2], rows[3]));
+}
+
+ALWAYS_INLINE vec vec_transpose_quads(vec v) { return v; }
 
 ALWAYS_INLINE vec vec_from_f16(const void *from) {
   vec v = {0};

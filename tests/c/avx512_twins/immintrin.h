@@ -26,8 +26,9 @@ enum { _MM_FROUND_TO_NEAREST_INT = 0, _CMP_UNORD_Q = 3 };
 BY_LANE(__m512, _mm512_fmadd_ps, (float)((double)a[i] * b[i] + c[i]), __m512 a, __m512 b, __m512 c)
 BY_LANE(__m512, _mm512_max_ps, a[i] > b[i] ? a[i] : b[i], __m512 a, __m512 b)
 BY_LANE(__m512, _mm512_mask_blend_ps, k >> i & 1 ? b[i] : a[i], __mmask16 k, __m512 a, __m512 b)
-BY_LANE(__m512, _mm512_permutex2var_ps, (at[i] & 16 ? b : a)[at[i] & 15], __m512 a, __m512i at,
-        __m512 b)
+BY_LANE(__m512, _mm512_permutexvar_ps, a[at[i] & 15], __m512i at, __m512 a)
+BY_LANE(__m512, _mm512_shuffle_ps, (i % 4 < 2 ? a : b)[i / 4 * 4 + (at >> i % 4 * 2 & 3)], __m512 a,
+        __m512 b, int at)
 BY_LANE(__m512, _mm512_shuffle_f32x4, (i < 8 ? a : b)[(at >> i / 4 * 2 & 3) * 4 + i % 4], __m512 a,
         __m512 b, int at)
 BY_LANE(__m512i, _mm512_broadcast_i32x4, a[i % 4], __m128i a)

@@ -1,0 +1,125 @@
+// What a thread knows of the tiles at hand. A tile is four owners, 2 x 2 in 2D, so that its halo
+// has few pairs outside the windows: 64 tokens for 49 slots. That is too little work to pay for
+// setting it up, so neighbours of one geometry go through each stage together, as a strip.
+#pragma once
+
+#include "cpu/cpu.h"
+#include "cpu/simd.h"
+
+_Static_assert((int)QUAD == (int)NA_CPU_TILE_OWNERS, "a tile is a quad of lanes");
+
+typedef lane_int quad __attribute__((vector_size(QUAD * sizeof(lane_int))));
+
+// A tile on one axis. Its piece is what the chunk holds of its halo. Owners past the end of the map
+// repeat a real one, and are never stored.
+typedef struct span {
+  quad first, end;  // of the positions that each owner touches, from the piece's first
+  quad is_owner;
+  int start, offset;       // of the piece: in the chunk, and from the tile's first owner
+  int extent;              // of the piece; not positive when there is none
+  bool is_first, is_last;  // among the tile's pieces
+  uint8_t alike;           // tiles from this one on that differ only in `start` and `offset`
+} span;
+_Static_assert(sizeof(span) <= 4 * sizeof(quad), "as the plan reserves");
+
+// Rows of reals for a chunk of halo. Position p of the chunk is at first + p . pitch.
+typedef struct halo_rows {
+  const real *first;
+  int64_t pitch[3];
+  uint32_t listed_shape;  // of the piece whose offsets are listed in scratch
+} halo_rows;
+
+// One quad of reals for each offset in `box`, from a tile's first owner to a halo token.
+typedef struct offset_table {
+  na_box box;
+  real *cells;
+} offset_table;
+
+enum { OWNER = 0, OUT = 2, HALO = 4, KEY_GRADIENT = 6, WEIGHTS = 8, LSE, D_LSE, DELTA, TILE_VIEWS };
+
+// A tensor as tiles see it.
+typedef struct tile_view {
+  const na_view *view;
+  int64_t owners[QUAD], step;  // bytes from the tile's first owner, and to the strip's next tile
+  char *origin;                // of the frame
+  uintptr_t ahead;             // like `origin`, but leading to the same place in the next block
+  int64_t prefetched_bytes;    // of each row
+} tile_view;
+
+typedef struct worker {
+  const na_cpu_plan *plan;
+  const na_pass *pass;
+  char *scratch;
+  tile_view views[TILE_VIEWS];
+  na_frame frame;
+  na_sweep sweep;
+  na_box chunk;
+  span *spans[3];     // of the block's tiles
+  int spanned[3][5];  // what they were found for
+  halo_rows halo[2];
+  offset_table bias, bias_sums;
+  int bias_head;     // that `bias` was filled for
+  int summed_tiles;  // in `bias_sums`
+  real *partial_bias_sums;
+} worker;
+
+// Tiles in a row on the last axis. A tile's pairs are an array [token][owner] or [owner][token],
+// with tokens row-major over its piece.
+typedef struct strip {
+  int tiles;
+  int origin[3];         // of the first tile
+  const span *spans[3];  // spans[2] is an array
+  quad is_owner;
+  int extent[3], line;     // of a piece; its line, in tokens, padded where pairs are [token][owner]
+  int vectors;             // of a tile's pairs
+  int pair_pitch;          // vectors from one tile's pairs to the next's
+  bool is_first, is_last;  // among the tiles' pieces
+  vec *state;              // for each tile NA_CPU_STATISTICS vectors, then what the pass keeps
+} strip;
+
+// NOLINTBEGIN(bugprone-macro-parentheses): they declare their arguments
+#define EACH_ROW(box, z, y)                           \
+  for (int z = (box).first[0]; z < (box).end[0]; z++) \
+    for (int y = (box).first[1]; y < (box).end[1]; y++)
+#define EACH_OWNER(o) \
+  UNROLL              \
+  for (int o = 0; o < QUAD; o++)
+#define EACH_TILE(s, t) for (int64_t t = 0, tiles = (s)->tiles; t < tiles; t++)
+// NOLINTEND(bugprone-macro-parentheses)
+
+ALWAYS_INLINE int index_in(const na_box *box, int z, int y, int x) {
+  return ((z - box->first[0]) * na_extent(box, 1) + y - box->first[1]) * na_extent(box, 2) + x -
+         box->first[2];
+}
+
+// Of the first token of a line of the strip's pieces, but for the last axis.
+ALWAYS_INLINE int line_in_chunk(const worker *w, const strip *s, int z, int y) {
+  return ((s->spans[0]->start + z) * na_extent(&w->chunk, 1) + s->spans[1]->start + y) *
+         na_extent(&w->chunk, 2);
+}
+
+ALWAYS_INLINE ivec repeat_quad(const quad *lanes) { return (ivec)vec_repeat_quad(lanes); }
+
+ALWAYS_INLINE vec *state_of(const worker *w, const strip *s, int64_t tile) {
+  return s->state + tile * w->plan->state_vectors;
+}
+
+ALWAYS_INLINE vec *pairs_of(const worker *w, const strip *s, int index, int64_t tile) {
+  return (vec *)(w->scratch + w->plan->scratch.pairs[index]) + tile * s->pair_pitch;
+}
+
+// Tokens from one owner's pairs to the next's, where they are [owner][token].
+ALWAYS_INLINE int64_t row_pitch(const strip *s) { return (int64_t)s->pair_pitch * GROUP; }
+
+// The vectors that one operand of a tile takes.
+ALWAYS_INLINE int operand_vectors(const worker *w, int operand) {
+  return (int)((unsigned)w->plan->padded_dim[operand] / GROUP);
+}
+
+// The rows of the strip's first tile. Returns the bytes from one tile's to the next's.
+ALWAYS_INLINE int64_t owner_rows(const worker *w, const strip *s, int which, char *rows[QUAD]) {
+  const tile_view *view = &w->views[which];
+  char *first = view->origin + na_offset(view->view, s->origin);
+  EACH_OWNER (o) rows[o] = first + (view->owners[o] & s->is_owner[o]);
+  return view->step;
+}
