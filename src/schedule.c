@@ -318,13 +318,11 @@ static void add_attention(builder *b) {
   end_pass(b, &absent);
 }
 
-// One real for each query, which the queries' pass leaves for the keys'. Where residues are all
-// alike, each is contiguous.
-static na_view delta_view(const builder *b, const na_pass *pass, char *data) {
+// `size` bytes of workspace for each query. Where residues are all alike, each is contiguous.
+static na_view workspace_view(const builder *b, const na_pass *pass, char *data, int64_t size) {
   bool by_residue = !b->sizes->additional;
   NA_EACH_AXIS (a) by_residue &= !pass->longer[a];
   na_view view = {.data = data};
-  int64_t size = na_element_size(na_real_dtype(pass->dtype));
   for (int a = 2; a >= 0; a--) {
     view.residue[a] = pass->additional_own ? 0 : size;
     view.axis[a] = size * (by_residue || pass->additional_own ? 1 : pass->residues[a]);
@@ -339,10 +337,11 @@ static na_view delta_view(const builder *b, const na_pass *pass, char *data) {
   return view;
 }
 
-// A CPU can add to the keys' and values' gradients in place, if their dtype is fit for sums.
-static const na_cpu_plan *offer_key_gradients(const builder *b, const na_pass *pass) {
-  if (b->gpu || pass->dtype != na_real_dtype(pass->dtype) || pass->additional || pass->group > 1)
-    return NULL;
+// A CPU can add to the keys' and values' gradients in place. 16-bit ones need as much again in
+// workspace, which is to stay within the size of an fp32 query.
+static na_cpu_plan *offer_key_gradients(const builder *b, const na_pass *pass) {
+  if (b->gpu || pass->additional || pass->group > 1) return NULL;
+  if (pass->dtype != na_real_dtype(pass->dtype) && pass->dim[1] > pass->dim[0]) return NULL;
   na_cpu_plan *plan = &b->schedule->plans[b->schedule->pass_count].cpu;
   const nearattn_tensor *gradients[] = {&b->call->grads.key, &b->call->grads.value};
   for (int i = 0; i < 2; i++) {
@@ -355,18 +354,27 @@ static const na_cpu_plan *offer_key_gradients(const builder *b, const na_pass *p
 
 static void add_attention_gradients(builder *b) {
   const nearattn_operands *tensors = &b->call->tensors, *grads = &b->call->grads;
-  int64_t bytes = b->sizes->batch * b->sizes->heads * na_element_size(tensors->lse.dtype);
-  NA_EACH_AXIS (a) bytes *= length_of(b, a);
-  char *delta = reserve(b, bytes);
+  int64_t queries = b->sizes->batch * b->sizes->heads;
+  NA_EACH_AXIS (a) queries *= length_of(b, a);
 
   na_pass *pass = begin_query_attention(b, NA_ATTEND_DQ);
   pass->owner[1] = map_view(b, pass, &grads->output);
   pass->d_lse = map_view(b, pass, &grads->lse);
-  pass->delta = delta_view(b, pass, delta);
   pass->out[0] = map_view(b, pass, &grads->query);
-  const na_cpu_plan *offered = offer_key_gradients(b, pass);
+  na_cpu_plan *offered = offer_key_gradients(b, pass);
   end_pass(b, &grads->rpb);
-  if (offered && offered->gives_key_gradients) return;
+  const int real_size = na_element_size(tensors->lse.dtype);
+  if (offered && offered->gives_key_gradients) {
+    if (!b->has_queries || pass->dtype == tensors->lse.dtype || na_product(offered->colours) == 1)
+      return;
+    for (int i = 0; i < 2; i++) {
+      const int64_t row = offered->row_bytes[i];
+      offered->key_gradients[2 + i] = workspace_view(b, pass, reserve(b, queries * row), row);
+    }
+    return;
+  }
+  char *delta = reserve(b, queries * real_size);
+  pass->delta = workspace_view(b, pass, delta, real_size);
 
   for (int additional = 0; additional <= (b->sizes->additional > 0); additional++) {
     pass = begin_pass(b, NA_ATTEND_DKV, b->sizes->dim, b->sizes->value_dim);
@@ -379,7 +387,7 @@ static void add_attention_gradients(builder *b) {
     pass->halo[0] = map_view(b, pass, &tensors->query);
     pass->halo[1] = map_view(b, pass, &grads->output);
     pass->lse = map_view(b, pass, &tensors->lse);
-    pass->delta = delta_view(b, pass, delta);
+    pass->delta = workspace_view(b, pass, delta, real_size);
     if (!additional) set_bias(b, pass, &tensors->rpb);
     set_key_gradient(b, pass, 0, d_key);
     set_key_gradient(b, pass, 1, d_value);

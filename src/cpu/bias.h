@@ -57,7 +57,8 @@ static void load_bias_row(const worker *w, const na_box *entries, int z, int y, 
     for (int x = 0; x < na_extent(entries, 2); x++)
       row[x] = *(const float *)(from + x * pass->bias.axis[2]);
   } else {
-    WITH_DTYPE(pass->bias_dtype, load_row, row, from, na_extent(entries, 2), pass->bias.axis[2]);
+    WITH_DTYPE(pass->bias_dtype, load_rows, row, 0, from, 0, 1, na_extent(entries, 2),
+               pass->bias.axis[2]);
   }
 }
 

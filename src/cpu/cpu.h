@@ -47,8 +47,8 @@ struct na_cpu_plan {
   // NA_ATTEND_DQ can give these too, if it is offered them. Its blocks then run in turns, one for
   // each colour: on the axes where there are two, even blocks and odd ones.
   bool gives_key_gradients;
-  na_view key_gradients[2];
-  int colours[3], colour[3];
+  na_view key_gradients[4];  // then the overflow of each, if they are 16-bit and have colours
+  int colours[3], colour[3], coloured_blocks[3];
   // A head has `steps` blocks, in `parts` runs. Task t is run t / heads of head t % heads.
   int64_t steps, parts;
   int64_t workers;
@@ -65,17 +65,8 @@ static inline int na_cpu_pair_vectors(int tokens, int lanes) {
   return (int)((unsigned)(tokens + 2 * lanes - 1) / (unsigned)lanes) * NA_CPU_TILE_OWNERS;
 }
 
-// The blocks on an axis that have the plan's colour.
-static inline int na_cpu_blocks(const na_cpu_plan *plan, int axis) {
-  return (plan->tiling.blocks[axis] + plan->colours[axis] - 1 - plan->colour[axis]) /
-         plan->colours[axis];
-}
-
-static inline int64_t na_cpu_steps(const na_cpu_plan *plan) {
-  int64_t steps = plan->pass.batch * na_product(plan->pass.residues);
-  NA_EACH_AXIS (a) steps *= na_cpu_blocks(plan, a);
-  return steps;
-}
+// Counts the blocks that have the plan's colour.
+void na_cpu_count_steps(na_cpu_plan *plan);
 
 // Completes a plan whose pass and key gradients are set, and returns how many partial bias sums it
 // writes. Only `workers` depends on `threads`, so that results do not.

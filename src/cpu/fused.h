@@ -136,16 +136,13 @@ static void attend_strip(worker *w, const strip *s) {
 // sum(P * (dP - centre)) over a piece.
 ALWAYS_INLINE vec weighted_sum(const worker *w, const strip *s, int64_t tile, vec centre) {
   const vec *weights = pairs_of(w, s, 0, tile), *d_weights = pairs_of(w, s, 1, tile);
-  enum { CHAINS = DOT_ROWS / GROUP < BATCH ? DOT_ROWS / GROUP : BATCH };
-  vec sums[CHAINS] = {{0}};
-  for (int64_t i = 0; i < s->vectors; i += CHAINS) {
-    UNROLL
-    for (int j = 0; j < CHAINS; j++)
-      sums[j] = vec_fma(weights[i + j], d_weights[i + j] - centre, sums[j]);
+  vec even = {0}, odd = {0};
+  for (int64_t i = s->vectors % 2; i < s->vectors; i += 2) {
+    even = vec_fma(weights[i], d_weights[i] - centre, even);
+    odd = vec_fma(weights[i + 1], d_weights[i + 1] - centre, odd);
   }
-  UNROLL
-  for (int j = 1; j < CHAINS; j++) sums[0] += sums[j];
-  return vec_group_sum(sums[0]);
+  if (s->vectors % 2) odd = vec_fma(weights[0], d_weights[0] - centre, odd);
+  return vec_group_sum(even + odd);
 }
 
 // While pieces are being added, REST is sum(P * (dP - CENTRE)). SPARE has this piece's sum(P).
@@ -181,7 +178,8 @@ static void recompute_weights(worker *w, const strip *s, bool find_delta) {
     }
     for (int i = 0; i < 2; i++) {
       load_owners(w, s, i, place_of(w, OPERANDS, i));
-      if (w->plan->gives_key_gradients) load_owner_rows(w, s, i, place_of(w, ROWS, i));
+      if (w->plan->gives_key_gradients)
+        WITH_DTYPE(w->pass->dtype, load_owner_rows, w, s, i, place_of(w, ROWS, i));
     }
   }
   compute_logits(w, s);

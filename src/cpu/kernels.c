@@ -8,13 +8,12 @@ ALWAYS_INLINE void copy_chunk(int dtype, const worker *w, const na_view *view, c
                               int operand, real *to) {
   const na_box chunk = w->chunk;
   const int dim = w->pass->dim[operand], padded_dim = w->plan->padded_dim[operand];
-  const int64_t step = view->axis[2], stride = view->dim;
+  const int length = na_extent(&chunk, 2);
   EACH_ROW (chunk, z, y) {
     const int first[3] = {z, y, chunk.first[2]};
-    const char *from = origin + na_offset(view, first);
-    for (int x = 0; x < na_extent(&chunk, 2); x++, to += padded_dim) {
-      load_row(dtype, to, from + x * step, dim, stride);
-    }
+    load_rows(dtype, to, padded_dim, origin + na_offset(view, first), view->axis[2], length, dim,
+              view->dim);
+    to += length * padded_dim;
   }
 }
 
@@ -60,9 +59,9 @@ static void walk_halo(worker *w, const na_box *block, strip_function *visit) {
 
     do {
       stage(w);
-      if (scatters) clear_key_sums(w);
+      if (scatters) move_key_sums(false, w, block);
       visit_strips(w, block, index == 0, index == sweeps - 1, visit);
-      if (scatters) flush_key_sums(w, block);
+      if (scatters) move_key_sums(true, w, block);
     } while (na_next_chunk(&halo, shape, &w->chunk));
   }
 }
@@ -75,17 +74,16 @@ typedef struct located_block {
 // Residues change fastest, since those of one block share cache lines.
 static located_block locate(const na_cpu_plan *plan, int64_t task, int64_t step) {
   located_block block = {.frame.head = (int)(task % plan->pass.heads)};
+  uint64_t digits = (uint64_t)step;
   int index[3];
   for (int a = 2; a >= 0; a--) {
-    block.frame.residue[a] = (int)(step % plan->pass.residues[a]);
-    step /= plan->pass.residues[a];
+    block.frame.residue[a] = na_take_digit(&digits, plan->pass.residues[a]);
   }
   for (int a = 2; a >= 0; a--) {
-    const int blocks = na_cpu_blocks(plan, a);
-    index[a] = (int)(step % blocks) * plan->colours[a] + plan->colour[a];
-    step /= blocks;
+    index[a] =
+        na_take_digit(&digits, plan->coloured_blocks[a]) * plan->colours[a] + plan->colour[a];
   }
-  block.frame.batch = (int)step;
+  block.frame.batch = (int)digits;
   block.owners = na_block_at(&plan->pass, &plan->tiling, &block.frame, index);
   return block;
 }
@@ -166,11 +164,11 @@ static void run(const na_cpu_plan *plan, char *scratch, int64_t first_task, int6
         memset(w.partial_bias_sums, 0, (size_t)pass->bias_entries * sizeof(real));
     }
     const int64_t end = first_step(plan, task + pass->heads);
-    for (int64_t step = first_step(plan, task); step < end; step++) {
-      const located_block block = locate(plan, task, step);
-      const located_block next = step + 1 < end
-                                     ? locate(plan, task, step + 1)
-                                     : locate(plan, task + 1, first_step(plan, task + 1));
+    int64_t step = first_step(plan, task);
+    for (located_block next = locate(plan, task, step); step < end; step++) {
+      const located_block block = next;
+      next = step + 1 < end ? locate(plan, task, step + 1)
+                            : locate(plan, task + 1, first_step(plan, task + 1));
       if (na_is_empty(&block.owners)) continue;
       enter_block(&w, &block, &next);
       if (pass->kind == NA_ATTEND_DQ) walk_halo(&w, &block.owners, delta_strip);

@@ -9,39 +9,37 @@
 #define PAIRWISE_LINKAGE static __attribute__((noinline, cold))
 #include "tiled/pairwise.h"
 
-ALWAYS_INLINE void load_owners_as(int dtype, const worker *w, const strip *s, int operand,
-                                  int state) {
-  const int64_t stride = w->pass->owner[operand].dim, size = na_element_size(dtype);
-  const int64_t dim = w->pass->dim[operand], last = dim - LANES;
+// Whole rows are contiguous and fill a vector, so that their last can overlap the one before.
+ALWAYS_INLINE void load_owners_as(int dtype, bool are_whole, const worker *w, const strip *s,
+                                  int operand, int state) {
+  const int64_t stride = are_whole ? na_element_size(dtype) : w->pass->owner[operand].dim;
+  const int64_t dim = w->pass->dim[operand];
   char *rows[QUAD];
   const int64_t step = owner_rows(w, s, OWNER + operand, rows);
-  if (stride == size && last >= 0 && dim % QUAD == 0) {
-    EACH_TILE(s, t) {
-      real *to = (real *)(state_of(w, s, t) + state);
-      for (int64_t d = 0; d < dim; d += LANES) {
-        const int64_t first = na_min64(d, last);
-        vec square[QUAD];
-        EACH_OWNER (o) square[o] = load_elements(dtype, rows[o] + (t * step + first * size));
-        vec_interleave_quads(square);
-        EACH_OWNER (o) vec_store(to + first * QUAD + o * LANES, square[o]);
-      }
-    }
-    return;
-  }
   EACH_TILE(s, t) {
     real *to = (real *)(state_of(w, s, t) + state);
-    for (int64_t d = 0; d < dim; d += LANES, to += QUAD * LANES) {
-      for (int o = 0; o < QUAD; o++)
-        load_row(dtype, to + o * LANES, rows[o] + t * step + d * stride,
-                 (int)na_min64(LANES, dim - d), stride);
-      vec_interleave_quads((vec *)to);
+    for (int64_t d = 0; d < dim; d += LANES) {
+      const int64_t first = are_whole ? na_min64(d, dim - LANES) : d;
+      vec square[QUAD];
+      EACH_OWNER (o) {
+        const char *from = rows[o] + (t * step + first * stride);
+        square[o] = are_whole ? load_elements(dtype, from)
+                              : load_part(dtype, from, stride, na_min64(dim - d, LANES));
+      }
+      vec_interleave_quads(square);
+      EACH_OWNER (o) vec_store(to + first * QUAD + o * LANES, square[o]);
     }
   }
 }
 
 // Each tile's operand as [elements / 4][owner][4], padded with zeros.
 static void load_owners(const worker *w, const strip *s, int operand, int state) {
-  WITH_DTYPE(w->pass->dtype, load_owners_as, w, s, operand, state);
+  const int dtype = w->pass->dtype, dim = w->pass->dim[operand];
+  if (w->pass->owner[operand].dim == na_element_size(dtype) && dim >= LANES && dim % QUAD == 0) {
+    WITH_DTYPE(dtype, load_owners_as, true, w, s, operand, state);
+  } else {
+    WITH_DTYPE(dtype, load_owners_as, false, w, s, operand, state);
+  }
 }
 
 ALWAYS_INLINE void load_scalars(const worker *w, const strip *s, int which, int state) {
@@ -82,13 +80,13 @@ static __attribute__((cold)) void redo_tiles(const worker *w, const strip *s, in
 }
 
 // Returns a vector with NaN in it if any sum was not finite.
-ALWAYS_INLINE vec store_sums_as(int dtype, const worker *w, const strip *s, int operand, int state,
-                                int factors, real scale) {
+ALWAYS_INLINE vec store_sums_as(int dtype, bool are_whole, const worker *w, const strip *s,
+                                int operand, int state, int factors, real scale) {
   const int64_t dim = w->pass->dim[operand], vectors = operand_vectors(w, operand) / QUAD;
   const int64_t stride = w->pass->out[operand].dim, size = na_element_size(dtype);
   char *rows[QUAD];
   const int64_t step = owner_rows(w, s, OUT + operand, rows), last = dim - LANES;
-  const bool are_whole = stride == size && last >= 0;
+
   vec probes[QUAD] = {{0}};
   EACH_TILE(s, t) {
     const vec *tile = state_of(w, s, t), *sums = tile + state;
@@ -105,7 +103,7 @@ ALWAYS_INLINE vec store_sums_as(int dtype, const worker *w, const strip *s, int 
           store_elements(dtype, rows[o] + (t * step + first * size), sum * factor[o]);
         } else {
           store_part(dtype, rows[o] + t * step + na_max64(first, 0) * stride, stride,
-                     sum * factor[o], (int)na_min64(dim, LANES));
+                     sum * factor[o], na_min64(dim, LANES));
         }
       }
     }
@@ -117,7 +115,10 @@ ALWAYS_INLINE vec store_sums_as(int dtype, const worker *w, const strip *s, int 
 // that is -1. A row's last vector holds its last LANES elements.
 static void store_sums(const worker *w, const strip *s, int operand, int state, int factors,
                        real scale) {
+  const int dtype = w->pass->out_dtype;
   const vec probe =
-      WITH_DTYPE(w->pass->out_dtype, store_sums_as, w, s, operand, state, factors, scale);
+      w->pass->out[operand].dim == na_element_size(dtype) && w->pass->dim[operand] >= LANES
+          ? WITH_DTYPE(dtype, store_sums_as, true, w, s, operand, state, factors, scale)
+          : WITH_DTYPE(dtype, store_sums_as, false, w, s, operand, state, factors, scale);
   if (w->pass->forward && vec_has_nan(probe)) redo_tiles(w, s, operand, state);
 }

@@ -1,6 +1,8 @@
 // Sizes blocks, chunks and tasks so that a thread works within its second-level cache.
 #include "tiled/plan.h"
 
+#include <math.h>
+
 #include "cpu/cpu.h"
 #include "os.h"
 
@@ -25,20 +27,49 @@ enum {
 
 static int group_of(const na_cpu_plan *plan) { return plan->kernels->lanes / NA_CPU_TILE_OWNERS; }
 
-static void choose_tile(na_cpu_plan *plan) {
-  int *tile = plan->tiling.tile;
+// Relative time, in halo tokens of one tile.
+static double cost_of_tile(const na_cpu_plan *plan, const int tile[3]) {
+  enum { TILE_COST = 12, STRIP_COST = 16, LINE_COST = 1 };
+  const na_pass *pass = &plan->pass;
+  int halo[3], tiles[3];
   NA_EACH_AXIS (a) {
-    tile[a] = 1;
-    plan->owner_position[a][0] = 0;
+    halo[a] = na_usual_halo(pass, a, tile[a]);
+    tiles[a] = (na_longest_count(pass, a) - 1) / tile[a] + 1;
   }
-  for (int owners = 1; owners < NA_CPU_TILE_OWNERS; owners *= 2) {
-    const int axis = na_grow(&plan->pass, tile);
-    NA_EACH_AXIS (a) {
-      int *position = plan->owner_position[a];
-      for (int i = 0; i < owners; i++)
-        position[owners + i] = position[i] + (a == axis ? tile[a] / 2 : 0);
-    }
+  // About half of the fused operator's work is on padded lines.
+  const int padding = pass->kind >= NA_ATTEND ? -halo[2] & (group_of(plan) - 1) : 0;
+  const double tokens = (double)halo[0] * halo[1] * (halo[2] + padding / 2.0 + LINE_COST);
+  // Borders, and a last tile that is not full, cut a row into more strips.
+  const int strips =
+      1 + 2 * (halo[2] > pass->window[2].size) + (na_longest_count(pass, 2) % tile[2] > 0);
+  return (double)tiles[0] * tiles[1] * (tiles[2] * (tokens + TILE_COST) + strips * STRIP_COST);
+}
+
+static void choose_tile(na_cpu_plan *plan) {
+  static const int shapes[][3] = {{1, 1, 4}, {1, 2, 2}, {1, 4, 1}, {2, 1, 2}, {2, 2, 1}, {4, 1, 1}};
+  const int count = na_longest_count(&plan->pass, 0) > 1   ? 6
+                    : na_longest_count(&plan->pass, 1) > 1 ? 3
+                                                           : 1;
+  const int *best = shapes[0];
+  double least = INFINITY;
+  for (int i = 0; count > 1 && i < count; i++) {
+    const double cost = cost_of_tile(plan, shapes[i]);
+    if (cost < least) best = shapes[i];
+    least = fmin(least, cost);
   }
+  for (int a = 2, run = 1; a >= 0; run *= best[a--]) {
+    plan->tiling.tile[a] = best[a];
+    for (int o = 0; o < NA_CPU_TILE_OWNERS; o++) plan->owner_position[a][o] = o / run % best[a];
+  }
+}
+
+void na_cpu_count_steps(na_cpu_plan *plan) {
+  NA_EACH_AXIS (a) {
+    const int blocks = plan->tiling.blocks[a];
+    plan->coloured_blocks[a] = plan->colours[a] == 1 ? blocks : (blocks + 1 - plan->colour[a]) / 2;
+  }
+  plan->steps =
+      plan->pass.batch * na_product(plan->pass.residues) * na_product(plan->coloured_blocks);
 }
 
 static void find_halo(const na_cpu_plan *plan, const int block[3], int halo[3]) {
@@ -58,7 +89,8 @@ static void choose_block(na_cpu_plan *plan, int real_bytes) {
   find_halo(plan, tiling->block, halo);
   while (na_product(tiling->blocks) > 1 && 2 * na_product(shape) <= MOST_BLOCK_OWNERS) {
     const bool is_enough = na_product(shape) >= FEWEST_BLOCK_OWNERS;
-    if (is_enough && na_cpu_steps(plan) * pass->heads <= WANTED_BLOCKS) break;
+    na_cpu_count_steps(plan);
+    if (is_enough && plan->steps * pass->heads <= WANTED_BLOCKS) break;
     na_tiling larger = *tiling;
     int larger_halo[3];
     na_grow(pass, shape);
@@ -206,7 +238,7 @@ static void lay_out_scratch(na_cpu_plan *plan, int real_bytes) {
 static void choose_tasks(na_cpu_plan *plan, int real_bytes, int64_t threads) {
   const na_pass *pass = &plan->pass;
   const int64_t owners = na_product(plan->tiling.block);
-  plan->steps = na_cpu_steps(plan);
+  na_cpu_count_steps(plan);
   const int64_t steps_per_task =
       na_clamp((int)na_min64(plan->steps * pass->heads / WANTED_BLOCKS, TASK_OWNERS / owners), 1,
                TASK_OWNERS);

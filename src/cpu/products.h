@@ -10,8 +10,12 @@ ALWAYS_INLINE const real *first_halo_row(const worker *w, const strip *s, int op
          s->spans[2][tile].start * halo->pitch[2];
 }
 
-// Eight sums hide the latency of a multiply-add.
-enum { SPLIT = QUAD / GROUP, DOT_ROWS = SPLIT == 1 ? 8 : 4 };
+// Eight sums hide the latency of a multiply-add, and more hide that of adding them up.
+enum {
+  SPLIT = QUAD / GROUP,
+  DOT_ROWS = SPLIT == 1 ? 8 : 4,
+  LONG_DOT_ROWS = SPLIT == 2 ? 6 : DOT_ROWS
+};
 
 // The offsets of a piece's rows from its first. Padding repeats a real row.
 ALWAYS_INLINE const int64_t *row_offsets(worker *w, const strip *s, int operand) {
@@ -34,69 +38,106 @@ ALWAYS_INLINE const int64_t *row_offsets(worker *w, const strip *s, int operand)
   return offsets;
 }
 
-// A step takes four elements: each lane sums one of them for one pair, over SPLIT vectors a token.
-// With a `pitch`, `out` is [owner][token].
-ALWAYS_INLINE void dot_rows(bool by_owner, bool adds, const vec *owners, int64_t steps,
-                            const real *first, const int64_t *offsets, real *out, int64_t pitch) {
-  vec sums[DOT_ROWS * SPLIT];
-  const real *rows[DOT_ROWS];
+// One tile's dots, or some elements of them.
+typedef struct dotting {
+  bool by_owner, adds;
+  const vec *owners;
+  const real *rows;  // from which the `offsets` of tokens count
+  const int64_t *offsets;
+  int64_t elements;
+  real *out;
+  int64_t pitch;                   // of `out`, by owner
+  int64_t fold_rows, fold_tokens;  // from a folded strip's first line to its last
+} dotting;
+
+// `count` tokens from `token`. A step takes four elements: each lane sums one of them for one pair,
+// over SPLIT vectors a token. With `folds`, the last two owners take the last line's tokens.
+ALWAYS_INLINE void dot_rows(int count, bool folds, const dotting *d, int64_t token) {
+  vec sums[LONG_DOT_ROWS * SPLIT];
+  const real *rows[LONG_DOT_ROWS];
   UNROLL
-  for (int i = 0; i < DOT_ROWS; i++) {
-    rows[i] = first + offsets[i];
+  for (int i = 0; i < count; i++) {
+    rows[i] = d->rows + d->offsets[token + i];
     UNROLL
-    for (int j = 0; j < SPLIT; j++) sums[i * SPLIT + j] = owners[j] * vec_repeat_quad(rows[i]);
+    for (int j = 0; j < SPLIT; j++) {
+      const int64_t fold = folds && 2 * j >= SPLIT ? d->fold_rows : 0;
+      sums[i * SPLIT + j] = d->owners[j] * vec_repeat_quad(rows[i] + fold);
+    }
   }
-  for (int64_t element = QUAD; element < steps * QUAD; element += QUAD) {
+  for (int64_t element = QUAD; element < d->elements; element += QUAD) {
+    const vec *owners = (const vec *)((const real *)d->owners + element * QUAD);
     UNROLL
-    for (int i = 0; i < DOT_ROWS; i++) {
-      const vec elements = vec_repeat_quad(rows[i] + element);
+    for (int i = 0; i < count; i++) {
       UNROLL
       for (int j = 0; j < SPLIT; j++) {
-        const vec own = *(const vec *)((const real *)(owners + j) + element * QUAD);
-        sums[i * SPLIT + j] = vec_fma(own, elements, sums[i * SPLIT + j]);
+        const int64_t at = element + (folds && 2 * j >= SPLIT ? d->fold_rows : 0);
+        sums[i * SPLIT + j] =
+            vec_fma(owners[j], vec_repeat_quad(rows[i] + at), sums[i * SPLIT + j]);
       }
     }
   }
   UNROLL
-  for (int i = 0; i < DOT_ROWS / GROUP; i++) {
-    if (by_owner) {
-      const vec *from = sums + i / SPLIT * QUAD * SPLIT + i % SPLIT;
+  for (int i = 0; i < count / GROUP; i++) {
+    if (d->by_owner) {
+      const int j = i % SPLIT;
+      const vec *from = sums + i / SPLIT * QUAD * SPLIT + j;
       const vec tokens[QUAD] = {from[0], from[SPLIT], from[2 * SPLIT], from[3 * SPLIT]};
-      store_quads(out + i % SPLIT * GROUP * pitch + i / SPLIT * QUAD, pitch, vec_sum_quads(tokens),
-                  adds);
+      const int64_t first =
+          token + i / SPLIT * QUAD + (folds && 2 * j >= SPLIT ? d->fold_tokens : 0);
+      store_quads(d->out + j * GROUP * d->pitch + first, d->pitch, vec_sum_quads(tokens), d->adds);
     } else {
+      vec *out = (vec *)(d->out + token * QUAD) + i;
       const vec totals = vec_transpose_quads(vec_sum_quads(sums + i * QUAD));
-      vec_store(out + i * LANES, adds ? vec_load(out + i * LANES) + totals : totals);
+      *out = d->adds ? *out + totals : totals;
+      // Each line's other half is outside the windows, and only has to be finite.
+      if (folds) out[d->fold_tokens / GROUP] = totals;
     }
   }
 }
 
+// Tokens [first, end), and up to DOT_ROWS - 1 more.
+ALWAYS_INLINE void dot_tokens(const dotting *d, int64_t first, int64_t end) {
+  if (LONG_DOT_ROWS > DOT_ROWS && !d->by_owner) {
+    for (; end - first > DOT_ROWS && end - first != 2 * DOT_ROWS; first += LONG_DOT_ROWS)
+      dot_rows(LONG_DOT_ROWS, false, d, first);
+  }
+  for (; first < end; first += DOT_ROWS) dot_rows(DOT_ROWS, false, d, first);
+}
+
 ALWAYS_INLINE void dots_as(bool by_owner, worker *w, const strip *s, int operand, int state,
                            int pairs) {
-  enum { MOST_STEPS = 64 };  // in a running sum, which bounds its rounding error
-  const int64_t *offsets = row_offsets(w, s, operand), *end = offsets + s->vectors * GROUP;
-  const int64_t steps = (w->pass->dim[operand] + QUAD - 1) / QUAD, pitch = row_pitch(s);
-  const int advance = by_owner ? DOT_ROWS : DOT_ROWS * QUAD;
+  enum { MOST_ELEMENTS = 256 };  // in running sums, which bounds their rounding error
+  const int64_t dim = w->pass->dim[operand], line = s->line, plane = s->extent[1] * line;
+  const int64_t tokens = s->extent[0] * plane;
+  const bool folds = SPLIT > 1 && s->folds && line >= DOT_ROWS && dim <= MOST_ELEMENTS;
   const lookahead ahead[] = {look_ahead(w, s, OWNER + operand, true),
                              look_ahead(w, s, HALO + operand, true),
                              look_ahead(w, s, by_owner ? WEIGHTS : LSE, !operand)};
+  dotting d = {.by_owner = by_owner,
+               .offsets = row_offsets(w, s, operand),
+               .pitch = row_pitch(s),
+               .fold_rows = (s->extent[1] - 1) * w->halo[operand].pitch[1],
+               .fold_tokens = plane - line};
   EACH_TILE(s, t) {
     UNROLL
     for (int i = 0; i < 3; i++) prefetch_tile(&ahead[i], t);
-    const real *first = first_halo_row(w, s, operand, t);
-    const vec *owners = state_of(w, s, t) + state;
-    real *out = (real *)pairs_of(w, s, pairs, t);
-    for (const int64_t *rows = offsets; rows < end; rows += DOT_ROWS, out += advance)
-      dot_rows(by_owner, false, owners, na_min64(steps, MOST_STEPS), first, rows, out, pitch);
-  }
-  for (int64_t step = MOST_STEPS; step < steps; step += MOST_STEPS) {
-    EACH_TILE(s, t) {
-      real *out = (real *)pairs_of(w, s, pairs, t);
-      for (const int64_t *rows = offsets; rows < end; rows += DOT_ROWS, out += advance) {
-        dot_rows(by_owner, true, state_of(w, s, t) + state + step * SPLIT,
-                 na_min64(steps - step, MOST_STEPS), first_halo_row(w, s, operand, t) + step * QUAD,
-                 rows, out, pitch);
-      }
+    d.rows = first_halo_row(w, s, operand, t);
+    d.owners = state_of(w, s, t) + state;
+    d.elements = na_min64(dim, MOST_ELEMENTS);
+    d.out = (real *)pairs_of(w, s, pairs, t);
+    int64_t first = 0;
+    do {
+      for (int64_t x = 0; folds && x < line; x += DOT_ROWS)
+        dot_rows(DOT_ROWS, true, &d, first + na_min64(x, line - DOT_ROWS));
+      dot_tokens(&d, folds ? first + line : 0, folds ? first + plane - line : tokens);
+    } while (folds && (first += plane) < tokens);
+    dotting rest = d;
+    rest.adds = true;
+    for (int64_t done = MOST_ELEMENTS; done < dim; done += MOST_ELEMENTS) {
+      rest.rows += MOST_ELEMENTS;
+      rest.owners += MOST_ELEMENTS / GROUP;
+      rest.elements = na_min64(dim - done, MOST_ELEMENTS);
+      for (first = 0; first < tokens; first += DOT_ROWS) dot_rows(DOT_ROWS, false, &rest, first);
     }
   }
 }

@@ -80,30 +80,50 @@ ALWAYS_INLINE void copy_lines(lines to, lines from, int64_t groups, int64_t coun
   }
 }
 
-// `count` elements, `stride` bytes apart. A row that does not fill its last vector overlaps it with
-// the one before, so that no byte outside the row is touched.
-ALWAYS_INLINE void load_row(int dtype, real *to, const char *from, int count, int64_t stride) {
-  const int size = na_element_size(dtype), last = count - LANES;
-  if (count % LANES) vec_store(to + count / LANES * LANES, vec_splat(0));
-  if (stride != size) {
-    for (int i = 0; i < count; i++) to[i] = load_element(dtype, from + i * stride);
-  } else if (last >= 0) {
-    for (int i = 0; i < last; i += LANES) vec_store(to + i, load_elements(dtype, from + i * size));
-    vec_store(to + last, load_elements(dtype, from + last * size));
-  } else {
-    copy_short((char *)to, from, count * size);
-    if (dtype != REAL_DTYPE) vec_store(to, load_elements(dtype, (char *)to));
+// Up to LANES elements, `stride` bytes apart, then zeros.
+ALWAYS_INLINE vec load_part(int dtype, const char *from, int64_t stride, int64_t count) {
+  const int size = na_element_size(dtype);
+  if (stride == size) {
+    const vec bytes = vec_load_short(from, (int)count * size);
+    return load_elements(dtype, (const char *)&bytes);
   }
+  vec v = {0};
+  for (int i = 0; i < count; i++) v[i] = load_element(dtype, from + i * stride);
+  return v;
 }
 
 // Stores the first `count` lanes, `stride` bytes apart.
-static void store_part(int dtype, char *to, int64_t stride, vec v, int count) {
+ALWAYS_INLINE void store_part(int dtype, char *to, int64_t stride, vec v, int64_t count) {
   const int size = na_element_size(dtype);
-  _Alignas(VECTOR_BYTES) char narrowed[VECTOR_BYTES];
-  store_elements(dtype, narrowed, v);
+  vec bytes = {0};
+  store_elements(dtype, (char *)&bytes, v);
   if (stride == size) {
-    copy_short(to, narrowed, count * size);
+    vec_store_short(to, bytes, (int)count * size);
   } else {
-    copy_lines((lines){to, 0, stride}, (lines){narrowed, 0, size}, 1, count, size);
+    for (int i = 0; i < count; i++)
+      memcpy(to + i * stride, (char *)&bytes + i * size, (size_t)size);
+  }
+}
+
+// Loads `rows` rows of `count` elements, `stride` bytes apart, and pads them with zeros to whole
+// vectors. A last vector overlaps the one before, so that no byte outside a row is touched.
+ALWAYS_INLINE void load_rows(int dtype, real *to, int64_t pitch, const char *from, int64_t step,
+                             int64_t rows, int64_t count, int64_t stride) {
+  const int64_t size = na_element_size(dtype), last = count - LANES;
+  if (stride == size && last >= 0) {
+    for (int64_t row = 0; count % LANES && row < rows; row++)
+      vec_store(to + row * pitch + count / LANES * LANES, vec_splat(0));
+    for (int64_t row = 0; row < rows; row++) {
+      for (int64_t i = 0; i < last; i += LANES)
+        vec_store(to + row * pitch + i, load_elements(dtype, from + row * step + i * size));
+      vec_store(to + row * pitch + last, load_elements(dtype, from + row * step + last * size));
+    }
+    return;
+  }
+  for (int64_t i = 0; i < count; i += LANES) {
+    for (int64_t row = 0; row < rows; row++) {
+      vec_store(to + row * pitch + i, load_part(dtype, from + row * step + i * stride, stride,
+                                                na_min64(count - i, LANES)));
+    }
   }
 }

@@ -60,7 +60,7 @@ nearattn_status na_cpu_run(const na_cpu_plan *plan, char *scratch, const nearatt
     na_cpu_plan later = *plan;
     for (int a = 2, rest = index; a >= 0; rest /= plan->colours[a--])
       later.colour[a] = rest % plan->colours[a];
-    later.steps = na_cpu_steps(&later);
+    na_cpu_count_steps(&later);
     NA_TRY(run_colour(&later, scratch, call));
   }
   return NEARATTN_OK;

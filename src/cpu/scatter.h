@@ -1,7 +1,7 @@
 // The gradients of keys and values within the queries' backward pass, which then needs five
-// products where two passes need seven. Tiles add to sums for the chunk, and the chunk adds to the
-// tensors. Blocks that run together have disjoint halos (see `colours`), so the order of additions
-// is fixed.
+// products where two passes need seven. Tiles add to sums for the chunk, which wait in the
+// tensors for later blocks. Blocks that run together have disjoint halos (see `colours`), so the
+// order of additions is fixed.
 #pragma once
 
 #include "cpu/prefetch.h"
@@ -9,12 +9,6 @@
 
 ALWAYS_INLINE vec *key_sums(const worker *w, int operand) {
   return (vec *)(w->scratch + w->plan->scratch.key_sums[operand]);
-}
-
-static void clear_key_sums(const worker *w) {
-  for (int i = 0; i < 2; i++)
-    memset(key_sums(w, i), 0,
-           (size_t)na_volume(&w->chunk) * (size_t)w->plan->padded_dim[i] * sizeof(real));
 }
 
 ALWAYS_INLINE void scatter_columns(int count, int column, const worker *w, const strip *s,
@@ -57,15 +51,15 @@ ALWAYS_INLINE void scatter_columns(int count, int column, const worker *w, const
 }
 
 // Each tile's operand as [owner][elements], `state` vectors into its state.
-static void load_owner_rows(const worker *w, const strip *s, int operand, int state) {
+ALWAYS_INLINE void load_owner_rows(int dtype, const worker *w, const strip *s, int operand,
+                                   int state) {
   const int vectors = operand_vectors(w, operand) / QUAD;
   char *from[QUAD];
   const int64_t step = owner_rows(w, s, OWNER + operand, from);
-  EACH_TILE(s, t) {
-    for (int o = 0; o < QUAD; o++) {
-      load_row(REAL_DTYPE, (real *)(state_of(w, s, t) + state + o * vectors), from[o] + t * step,
-               w->pass->dim[operand], w->pass->owner[operand].dim);
-    }
+  for (int o = 0; o < QUAD; o++) {
+    load_rows(dtype, (real *)(s->state + state + o * vectors),
+              (int64_t)w->plan->state_vectors * LANES, from[o], step, s->tiles,
+              w->pass->dim[operand], w->pass->owner[operand].dim);
   }
 }
 
@@ -80,46 +74,73 @@ static void scatter(const worker *w, const strip *s, int operand, int pairs, int
   }
 }
 
-// The keys that no block of an earlier colour has touched: on an axis where this block is an odd
-// one, those between its neighbours' halos.
-static na_box untouched_keys(const worker *w, const na_box *block) {
+// The keys of the chunk that no block of an earlier colour touches, or none of a later one: on the
+// axes where this block's neighbours are such, those between their halos.
+static na_box keys_apart_from(bool later, const worker *w, const na_box *block) {
   na_box keys = w->chunk;
   NA_EACH_AXIS (a) {
-    if (!w->plan->colour[a]) continue;
+    if (w->plan->colour[a] == later) continue;
+    const na_window *window = &w->pass->window[a];
     const int n = na_owner_count(w->pass, &w->frame, a);
-    keys.first[a] = na_keys_of(&w->pass->window[a], n, block->first[a] - 1).end;
-    if (block->end[a] < n) keys.end[a] = na_keys_of(&w->pass->window[a], n, block->end[a]).first;
+    if (block->first[a] > 0) keys.first[a] = na_keys_of(window, n, block->first[a] - 1).end;
+    if (block->end[a] < n) keys.end[a] = na_keys_of(window, n, block->end[a]).first;
   }
   return keys;
 }
 
-ALWAYS_INLINE void add_row(real *restrict to, const real *restrict from, int count, real factor,
-                           bool replaces) {
-  int i = 0;
-  for (; i + LANES <= count; i += LANES) {
-    const vec sum = vec_load(from + i) * factor;
-    vec_store(to + i, replaces ? sum : sum + vec_load(to + i));
+// Keys [first, end) of row (z, y) of the chunk.
+typedef struct key_run {
+  int z, y, first, end;
+} key_run;
+
+// Moves the bytes of unfinished sums to the tensor or back. A 16-bit row holds the first half of
+// them, and the overflow the second.
+static void move_unfinished(bool stores, const worker *w, int operand, key_run run) {
+  if (run.first >= run.end) return;
+  const int first[3] = {run.z, run.y, run.first};
+  const int64_t bytes = w->plan->row_bytes[operand];
+  const int64_t pitch = w->plan->padded_dim[operand] * (int64_t)sizeof(real);
+  char *sums = (char *)key_sums(w, operand) + index_in(&w->chunk, run.z, run.y, run.first) * pitch;
+  for (int half = 0; half <= (w->pass->dtype != REAL_DTYPE); half++) {
+    const na_view *view = &w->plan->key_gradients[2 * half + operand];
+    const lines ours = {sums + half * bytes, 0, pitch};
+    const lines theirs = {na_address(view, &w->frame, w->frame.head, first), 0, view->axis[2]};
+    copy_lines(stores ? theirs : ours, stores ? ours : theirs, 1, run.end - run.first, bytes);
   }
-  for (; i < count; i++) to[i] = from[i] * factor + (replaces ? 0 : to[i]);
 }
 
-static void flush_key_sums(const worker *w, const na_box *block) {
-  const na_box chunk = w->chunk, fresh = untouched_keys(w, block);
+ALWAYS_INLINE void store_finished(int dtype, const worker *w, int operand, key_run run) {
+  const na_view *view = &w->plan->key_gradients[operand];
+  const int64_t dim = w->pass->dim[operand], size = na_element_size(dtype), last = dim - LANES;
+  const real factor = operand ? 1 : (real)w->pass->scale;
+  const int first[3] = {run.z, run.y, run.first};
+  char *row = na_address(view, &w->frame, w->frame.head, first);
+  const int64_t pitch = w->plan->padded_dim[operand], step = view->axis[2];
+  const real *sums =
+      (const real *)key_sums(w, operand) + index_in(&w->chunk, run.z, run.y, run.first) * pitch;
+  for (int x = run.first; x < run.end; x++, row += step, sums += pitch) {
+    for (int64_t d = 0; d < last; d += LANES)
+      store_elements(dtype, row + d * size, vec_load(sums + d) * factor);
+    if (last >= 0) store_elements(dtype, row + last * size, vec_load(sums + last) * factor);
+    if (last < 0) store_part(dtype, row, size, vec_load(sums) * factor, dim);
+  }
+}
+
+// Starts the chunk's sums from what earlier colours left, or stores them.
+static void move_key_sums(bool stores, const worker *w, const na_box *block) {
+  const na_box chunk = w->chunk, apart = keys_apart_from(stores, w, block);
   for (int operand = 0; operand < 2; operand++) {
-    const na_view *view = &w->plan->key_gradients[operand];
-    const int dim = w->pass->dim[operand], padded_dim = w->plan->padded_dim[operand];
-    const real *sums = (const real *)key_sums(w, operand),
-               factor = operand ? 1 : (real)w->pass->scale;
+    const size_t row = (size_t)w->plan->padded_dim[operand] * sizeof(real);
+    if (!stores) memset(key_sums(w, operand), 0, (size_t)na_volume(&chunk) * row);
     EACH_ROW (chunk, z, y) {
-      const int first[3] = {z, y, chunk.first[2]};
-      char *row = na_address(view, &w->frame, w->frame.head, first);
-      const bool is_fresh =
-          fresh.first[0] <= z && z < fresh.end[0] && fresh.first[1] <= y && y < fresh.end[1];
-      for (int x = chunk.first[2]; x < chunk.end[2];
-           x++, row += view->axis[2], sums += padded_dim) {
-        add_row((real *)row, sums, dim, factor,
-                is_fresh && fresh.first[2] <= x && x < fresh.end[2]);
-      }
+      const bool meets =
+          apart.first[0] <= z && z < apart.end[0] && apart.first[1] <= y && y < apart.end[1];
+      const int first = na_clamp(apart.first[2], chunk.first[2], chunk.end[2]);
+      const int end = meets ? na_clamp(apart.end[2], first, chunk.end[2]) : first;
+      move_unfinished(stores, w, operand, (key_run){z, y, chunk.first[2], first});
+      if (stores && first < end)
+        WITH_DTYPE(w->pass->dtype, store_finished, w, operand, (key_run){z, y, first, end});
+      move_unfinished(stores, w, operand, (key_run){z, y, end, chunk.end[2]});
     }
   }
 }

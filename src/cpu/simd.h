@@ -10,7 +10,7 @@
 //   vec_sum_quads(rows)           lane i of each quad is the sum of that quad of rows[i]
 //   vec_transpose_quads(v)        lane 0 of each quad, then lane 1, ...
 //   vec_from_f16, vec_from_bf16   load LANES values; vec_to_f16 and vec_to_bf16 store them
-//   copy_short(to, from, bytes)   an even count below VECTOR_BYTES, touching no other byte
+//   vec_load_short(from, bytes)   an even count up to VECTOR_BYTES, then zeros; and vec_store_short
 #pragma once
 
 #include <float.h>
@@ -58,9 +58,8 @@ typedef lane_bits bits_vec __attribute__((vector_size(VECTOR_BYTES)));
 ALWAYS_INLINE vec vec_splat(real x) { return x - (vec){0}; }
 
 ALWAYS_INLINE vec vec_load(const void *from) {
-  vec v;
-  memcpy(&v, from, sizeof v);
-  return v;
+  typedef vec unaligned __attribute__((aligned(1), may_alias));
+  return *(const unaligned *)from;
 }
 
 // Typed, unlike memcpy, so that the compiler keeps integers and pointers in registers across it.
@@ -83,15 +82,25 @@ ALWAYS_INLINE void store_quads(real *to, int64_t pitch, vec v, bool adds) {
   }
 }
 
-// copy_short without masks: two moves that may overlap.
-ALWAYS_INLINE void copy_by_halves(char *to, const char *from, int bytes) {
+// Short moves without masks: two that may overlap.
+static inline void copy_by_halves(char *to, const char *from, int bytes) {
   UNROLL
-  for (int size = 2; size < VECTOR_BYTES; size *= 2) {
+  for (int size = 2; size <= VECTOR_BYTES; size *= 2) {
     if (bytes >= size && bytes < 2 * size) {
       memcpy(to, from, (size_t)size);
       memcpy(to + bytes - size, from + bytes - size, (size_t)size);
     }
   }
+}
+
+static inline vec load_by_halves(const char *from, int bytes) {
+  vec v = {0};
+  copy_by_halves((char *)&v, from, bytes);
+  return v;
+}
+
+static inline void store_by_halves(char *to, vec v, int bytes) {
+  copy_by_halves(to, (const char *)&v, bytes);
 }
 
 // fp64 serves gradient checks, and takes the portable words on every instruction set.

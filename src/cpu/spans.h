@@ -72,6 +72,7 @@ static void visit_strips(worker *w, const na_box *block, bool is_first_sweep, bo
     if (!move_strip(w, block, 0, z, &s)) continue;
     for (int y = 0; y < count[1]; y++) {
       if (!move_strip(w, block, 1, y, &s)) continue;
+      s.folds = s.extent[1] > 2 && s.spans[1]->first[2] > 0 && s.spans[1]->end[1] < s.extent[1];
       for (int x = 0; x < count[2]; x += w->spans[2][x].alike) {
         if (!move_strip(w, block, 2, x, &s)) continue;
         s.tiles = s.spans[2]->alike;

@@ -74,7 +74,10 @@ typedef struct strip {
   int vectors;             // of a tile's pairs
   int pair_pitch;          // vectors from one tile's pairs to the next's
   bool is_first, is_last;  // among the tiles' pieces
-  vec *state;              // for each tile NA_CPU_STATISTICS vectors, then what the pass keeps
+  // Only the first two owners touch the first line of a plane, and only the others its last, so
+  // that dots takes the two lines as one. There is a line between them.
+  bool folds;
+  vec *state;  // for each tile NA_CPU_STATISTICS vectors, then what the pass keeps
 } strip;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): they declare their arguments

@@ -70,15 +70,6 @@ NA_DEVICE int tile_position(const na_cuda_plan &plan, int axis, int owner) {
   return owner >> plan.tile_shift[axis] & (plan.tiling.tile[axis] - 1);
 }
 
-// Takes the lowest digit off a mixed-radix number.
-NA_DEVICE int take_digit(uint64_t &number, uint64_t radix) {
-  if (radix == 1) return 0;
-  const uint64_t rest = number / radix;
-  const int digit = (int)(number - rest * radix);
-  number = rest;
-  return digit;
-}
-
 // Where a visit lies. Boxes are empty past the end of a short residue.
 struct Location {
   uint32_t flags;
@@ -92,19 +83,19 @@ struct Location {
 NA_DEVICE void locate_step(const na_cuda_plan &plan, uint64_t step, Location &at) {
   const na_pass &pass = plan.pass;
   at.flags |= step & (plan.shared.owner_buffers - 1) ? SECOND_BUFFER : 0;
-  const int step_in_strip = take_digit(step, plan.steps);
+  const int step_in_strip = na_take_digit(&step, plan.steps);
   uint64_t strip = block_index();
-  at.frame.head = take_digit(strip, pass.heads);
+  at.frame.head = na_take_digit(&strip, pass.heads);
   strip += step * plan.parts;
   at.flags |= strip < (uint64_t)plan.strips ? EXISTS : 0;
   // Strips that share cache lines are neighbours, and so run at the same time.
-  at.first_element = take_digit(strip, plan.slices) * plan.width;
+  at.first_element = na_take_digit(&strip, plan.slices) * plan.width;
   NA_UNROLL
-  for (int a = 2; a >= 0; a--) at.frame.residue[a] = take_digit(strip, pass.residues[a]);
+  for (int a = 2; a >= 0; a--) at.frame.residue[a] = na_take_digit(&strip, pass.residues[a]);
   int index[3];
   NA_UNROLL
   for (int a = 2; a >= 0; a--) {
-    index[a] = take_digit(strip, plan.strip_count[a]);
+    index[a] = na_take_digit(&strip, plan.strip_count[a]);
     if (plan.is_major[a]) index[a] = index[a] * plan.steps + step_in_strip;
   }
   at.frame.batch = (int)strip;
@@ -131,7 +122,7 @@ NA_DEVICE Location locate(const na_cuda_plan &plan, int kind, uint64_t index) {
   at.flags |= dense ? DENSE : 0;
   if (!na_keys_own(kind) && dense) chunk -= window_chunks;
   NA_UNROLL
-  for (int a = 2; a >= 0; a--) at.chunk_index[a] = take_digit(chunk, plan.chunks[dense][a]);
+  for (int a = 2; a >= 0; a--) at.chunk_index[a] = na_take_digit(&chunk, plan.chunks[dense][a]);
   at.sweep = na_keys_own(kind) ? (int)chunk : dense;
   locate_step(plan, round >> two_rounds, at);
   return at;

@@ -27,6 +27,15 @@ NA_INLINE int na_max(int a, int b) { return a > b ? a : b; }
 NA_INLINE int na_clamp(int x, int low, int high) { return na_min(na_max(x, low), high); }
 NA_INLINE int64_t na_min64(int64_t a, int64_t b) { return a < b ? a : b; }
 NA_INLINE int64_t na_max64(int64_t a, int64_t b) { return a > b ? a : b; }
+// Takes the lowest digit off a mixed-radix number.
+NA_INLINE int na_take_digit(uint64_t *number, int radix) {
+  if (radix == 1) return 0;
+  const uint64_t rest = *number / (uint32_t)radix;
+  const int digit = (int)(*number - rest * (uint32_t)radix);
+  *number = rest;
+  return digit;
+}
+
 NA_INLINE int64_t na_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 NA_INLINE int64_t na_round_up(int64_t a, int64_t b) { return na_ceil_div(a, b) * b; }
 

@@ -56,4 +56,5 @@ ALWAYS_INLINE void vec_to_bf16(void *to, vec v) {
       to, _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
 }
 
-#define copy_short copy_by_halves
+#define vec_load_short load_by_halves
+#define vec_store_short store_by_halves

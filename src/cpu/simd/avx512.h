@@ -59,7 +59,14 @@ ALWAYS_INLINE void vec_to_bf16(void *to, vec v) {
   _mm256_storeu_si256(to, _mm512_cvtepi32_epi16((__m512i)round_to_bf16(v)));
 }
 
-ALWAYS_INLINE void copy_short(char *to, const char *from, int bytes) {
-  const __mmask32 words = (UINT32_C(1) << bytes / 2) - 1;
-  _mm512_mask_storeu_epi16(to, words, _mm512_maskz_loadu_epi16(words, from));
+ALWAYS_INLINE __mmask32 first_words(int bytes) {
+  return (__mmask32)((UINT64_C(1) << bytes / 2) - 1);
+}
+
+ALWAYS_INLINE vec vec_load_short(const char *from, int bytes) {
+  return (vec)_mm512_maskz_loadu_epi16(first_words(bytes), from);
+}
+
+ALWAYS_INLINE void vec_store_short(char *to, vec v, int bytes) {
+  _mm512_mask_storeu_epi16(to, first_words(bytes), (__m512i)v);
 }

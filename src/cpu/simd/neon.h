@@ -34,4 +34,5 @@ ALWAYS_INLINE vec vec_from_bf16(const void *from) {
 }
 ALWAYS_INLINE void vec_to_bf16(void *to, vec v) { vst1_u16(to, vmovn_u32(round_to_bf16(v))); }
 
-#define copy_short copy_by_halves
+#define vec_load_short load_by_halves
+#define vec_store_short store_by_halves

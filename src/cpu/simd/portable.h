@@ -28,24 +28,27 @@ ALWAYS_INLINE vec vec_sum_quads(const vec rows[QUAD]) {
 
 ALWAYS_INLINE vec vec_transpose_quads(vec v) { return v; }
 
+typedef uint16_t half_bits __attribute__((may_alias));
+
 ALWAYS_INLINE vec vec_from_f16(const void *from) {
   vec v = {0};
-  for (int i = 0; i < LANES; i++) v[i] = na_widen_f16(((const uint16_t *)from)[i]);
+  for (int i = 0; i < LANES; i++) v[i] = na_widen_f16(((const half_bits *)from)[i]);
   return v;
 }
 
 ALWAYS_INLINE vec vec_from_bf16(const void *from) {
   vec v = {0};
-  for (int i = 0; i < LANES; i++) v[i] = na_widen_bf16(((const uint16_t *)from)[i]);
+  for (int i = 0; i < LANES; i++) v[i] = na_widen_bf16(((const half_bits *)from)[i]);
   return v;
 }
 
 ALWAYS_INLINE void vec_to_f16(void *to, vec v) {
-  for (int i = 0; i < LANES; i++) ((uint16_t *)to)[i] = na_narrow_f16((float)v[i]);
+  for (int i = 0; i < LANES; i++) ((half_bits *)to)[i] = na_narrow_f16((float)v[i]);
 }
 
 ALWAYS_INLINE void vec_to_bf16(void *to, vec v) {
-  for (int i = 0; i < LANES; i++) ((uint16_t *)to)[i] = na_narrow_bf16((float)v[i]);
+  for (int i = 0; i < LANES; i++) ((half_bits *)to)[i] = na_narrow_bf16((float)v[i]);
 }
 
-#define copy_short copy_by_halves
+#define vec_load_short load_by_halves
+#define vec_store_short store_by_halves

@@ -36,7 +36,12 @@ BY_LANE(__m512, _mm512_cvtph_ps, na_widen_f16(a[i]), __m256i a)
 BY_LANE(__m256i, _mm512_cvtps_ph, rounding ? 0 : na_narrow_f16(a[i]), __m512 a, int rounding)
 BY_LANE(__m512i, _mm512_cvtepu16_epi32, a[i], __m256i a)
 BY_LANE(__m256i, _mm512_cvtepi32_epi16, (uint16_t)a[i], __m512i a)
-BY_LANE(__m256i, _mm256_loadu_si256, ((const uint16_t *)from)[i], const void *from)
+
+static inline __m256i _mm256_loadu_si256(const void *from) {
+  __m256i a;
+  memcpy(&a, from, sizeof a);
+  return a;
+}
 
 static inline void _mm256_storeu_si256(void *to, __m256i a) { memcpy(to, &a, sizeof a); }
 
