@@ -9,6 +9,11 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
 endif()
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c)
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-mavx512bf16 NEARATTN_HAS_BF16_FLAG)  # GCC 10 and later
+if(NEARATTN_HAS_BF16_FLAG)
+  list(APPEND avx512_flags -mavx512bf16)
+endif()
 
 foreach(isa IN LISTS instruction_sets)
   foreach(bytes 4 8)

@@ -15,6 +15,7 @@ typedef struct na_cpu_kernels {
   // Runs tasks [first, end) with one thread's scratch.
   void (*run)(const na_cpu_plan *plan, char *scratch, int64_t first, int64_t end);
   double (*peak_loop)(int64_t iterations);
+  bool (*dots_bf16)(void);  // whether to multiply pairs of bf16 elements as they are
 } na_cpu_kernels;
 
 // Byte offsets in one thread's scratch. A quad holds one real for each owner of a tile.
@@ -39,6 +40,10 @@ struct na_cpu_plan {
   int owner_position[3][NA_CPU_TILE_OWNERS];  // in the tile
   bool reads_in_place;                        // the halo needs no conversion or padding
   int padded_dim[2], row_bytes[2];
+  // An operand that only enters dots may be packed: each pair of bf16 elements then passes for one
+  // real, of which it has `dot_dim`.
+  bool is_packed[2];
+  int dot_dim[2];
   int state_vectors;
   int strip_tiles;     // at most
   bool is_one_piece;   // for every tile, so that none keeps a state while others run

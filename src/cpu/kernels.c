@@ -5,15 +5,14 @@
 #include "cpu/split.h"
 
 ALWAYS_INLINE void copy_chunk(int dtype, const worker *w, const na_view *view, const char *origin,
-                              int operand, real *to) {
+                              int operand, real *to, int64_t pitch) {
   const na_box chunk = w->chunk;
-  const int dim = w->pass->dim[operand], padded_dim = w->plan->padded_dim[operand];
   const int length = na_extent(&chunk, 2);
   EACH_ROW (chunk, z, y) {
     const int first[3] = {z, y, chunk.first[2]};
-    load_rows(dtype, to, padded_dim, origin + na_offset(view, first), view->axis[2], length, dim,
-              view->dim);
-    to += length * padded_dim;
+    load_rows(dtype, to, pitch, origin + na_offset(view, first), view->axis[2], length,
+              w->plan->dot_dim[operand], view->dim * (1 + w->plan->is_packed[operand]));
+    to += length * pitch;
   }
 }
 
@@ -29,8 +28,9 @@ static void stage_chunk(worker *w, int operand) {
     return;
   }
   real *stage = (real *)(w->scratch + w->plan->scratch.stage[operand]);
-  const int64_t token = w->plan->padded_dim[operand], row = token * na_extent(&w->chunk, 2);
-  WITH_DTYPE(pass->dtype, copy_chunk, w, view, origin, operand, stage);
+  const int64_t token = na_round_up(w->plan->dot_dim[operand], LANES),
+                row = token * na_extent(&w->chunk, 2);
+  WITH_DTYPE(loaded_dtype(w, operand), copy_chunk, w, view, origin, operand, stage, token);
   w->halo[operand] = (halo_rows){stage, {row * na_extent(&w->chunk, 1), row, token}, 0};
 }
 
@@ -196,5 +196,5 @@ static double peak_loop(int64_t iterations) {
   return 2.0 * CHAINS * LANES * (double)iterations;
 }
 
-const na_cpu_kernels JOIN(JOIN(na_kernels_, NA_ISA), JOIN(_, NA_REAL_BYTES)) = {LANES, run,
-                                                                                peak_loop};
+const na_cpu_kernels JOIN(JOIN(na_kernels_, NA_ISA), JOIN(_, NA_REAL_BYTES)) = {
+    LANES, run, peak_loop, dots_bf16};

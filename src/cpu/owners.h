@@ -9,11 +9,15 @@
 #define PAIRWISE_LINKAGE static __attribute__((noinline, cold))
 #include "tiled/pairwise.h"
 
+ALWAYS_INLINE int loaded_dtype(const worker *w, int operand) {
+  return w->plan->is_packed[operand] ? REAL_DTYPE : w->pass->dtype;
+}
+
 // Whole rows are contiguous and fill a vector, so that their last can overlap the one before.
 ALWAYS_INLINE void load_owners_as(int dtype, bool are_whole, const worker *w, const strip *s,
-                                  int operand, int state) {
-  const int64_t stride = are_whole ? na_element_size(dtype) : w->pass->owner[operand].dim;
-  const int64_t dim = w->pass->dim[operand];
+                                  int operand, int state, int64_t stride) {
+  if (are_whole) stride = na_element_size(dtype);
+  const int64_t dim = w->plan->dot_dim[operand];
   char *rows[QUAD];
   const int64_t step = owner_rows(w, s, OWNER + operand, rows);
   EACH_TILE(s, t) {
@@ -34,11 +38,12 @@ ALWAYS_INLINE void load_owners_as(int dtype, bool are_whole, const worker *w, co
 
 // Each tile's operand as [elements / 4][owner][4], padded with zeros.
 static void load_owners(const worker *w, const strip *s, int operand, int state) {
-  const int dtype = w->pass->dtype, dim = w->pass->dim[operand];
-  if (w->pass->owner[operand].dim == na_element_size(dtype) && dim >= LANES && dim % QUAD == 0) {
-    WITH_DTYPE(dtype, load_owners_as, true, w, s, operand, state);
+  const int dtype = loaded_dtype(w, operand), dim = w->plan->dot_dim[operand];
+  const int64_t stride = w->pass->owner[operand].dim * (1 + w->plan->is_packed[operand]);
+  if (stride == na_element_size(dtype) && dim >= LANES && dim % QUAD == 0) {
+    WITH_DTYPE(dtype, load_owners_as, true, w, s, operand, state, stride);
   } else {
-    WITH_DTYPE(dtype, load_owners_as, false, w, s, operand, state);
+    WITH_DTYPE(dtype, load_owners_as, false, w, s, operand, state, stride);
   }
 }
 

@@ -169,6 +169,20 @@ static void choose_strip(na_cpu_plan *plan, int real_bytes) {
   plan->strip_tiles = na_clamp(STRIP_BYTES / (vectors * lanes * real_bytes), 1, most);
 }
 
+static void choose_packing(na_cpu_plan *plan) {
+  const na_pass *pass = &plan->pass;
+  for (int i = 0; i < 2; i++) {
+    const bool only_dots =
+        i ? pass->kind == NA_ATTEND_DQ : pass->kind == NA_DOTS || pass->kind == NA_ATTEND;
+    const int size = na_element_size(NEARATTN_BFLOAT16);
+    plan->is_packed[i] = pass->dtype == NEARATTN_BFLOAT16 && only_dots && pass->dim[i] % 2 == 0 &&
+                         pass->owner[i].dim == size && pass->halo[i].dim == size &&
+                         (!pass->additional || pass->halo[2 + i].dim == size) &&
+                         plan->kernels->dots_bf16();
+    plan->dot_dim[i] = pass->dim[i] >> plan->is_packed[i];
+  }
+}
+
 static bool can_read_in_place(const na_cpu_plan *plan, int real_bytes) {
   const na_pass *pass = &plan->pass;
   bool can = na_element_size(pass->dtype) == real_bytes;
@@ -283,6 +297,7 @@ int64_t na_cpu_make_plan(na_cpu_plan *plan, int64_t threads) {
   }
   choose_table(plan, real_bytes);
   choose_strip(plan, real_bytes);
+  choose_packing(plan);
   plan->reads_in_place = can_read_in_place(plan, real_bytes);
   lay_out_scratch(plan, real_bytes);
   choose_tasks(plan, real_bytes, threads);

@@ -40,7 +40,7 @@ ALWAYS_INLINE const int64_t *row_offsets(worker *w, const strip *s, int operand)
 
 // One tile's dots, or some elements of them.
 typedef struct dotting {
-  bool by_owner, adds;
+  bool by_owner, is_packed, adds;
   const vec *owners;
   const real *rows;  // from which the `offsets` of tokens count
   const int64_t *offsets;
@@ -61,7 +61,9 @@ ALWAYS_INLINE void dot_rows(int count, bool folds, const dotting *d, int64_t tok
     UNROLL
     for (int j = 0; j < SPLIT; j++) {
       const int64_t fold = folds && 2 * j >= SPLIT ? d->fold_rows : 0;
-      sums[i * SPLIT + j] = d->owners[j] * vec_repeat_quad(rows[i] + fold);
+      const vec elements = vec_repeat_quad(rows[i] + fold);
+      sums[i * SPLIT + j] = d->is_packed ? vec_dot_bf16(d->owners[j], elements, vec_splat(0))
+                                         : d->owners[j] * elements;
     }
   }
   for (int64_t element = QUAD; element < d->elements; element += QUAD) {
@@ -71,8 +73,9 @@ ALWAYS_INLINE void dot_rows(int count, bool folds, const dotting *d, int64_t tok
       UNROLL
       for (int j = 0; j < SPLIT; j++) {
         const int64_t at = element + (folds && 2 * j >= SPLIT ? d->fold_rows : 0);
-        sums[i * SPLIT + j] =
-            vec_fma(owners[j], vec_repeat_quad(rows[i] + at), sums[i * SPLIT + j]);
+        const vec elements = vec_repeat_quad(rows[i] + at), sum = sums[i * SPLIT + j];
+        sums[i * SPLIT + j] = d->is_packed ? vec_dot_bf16(owners[j], elements, sum)
+                                           : vec_fma(owners[j], elements, sum);
       }
     }
   }
@@ -104,16 +107,17 @@ ALWAYS_INLINE void dot_tokens(const dotting *d, int64_t first, int64_t end) {
   for (; first < end; first += DOT_ROWS) dot_rows(DOT_ROWS, false, d, first);
 }
 
-ALWAYS_INLINE void dots_as(bool by_owner, worker *w, const strip *s, int operand, int state,
-                           int pairs) {
+ALWAYS_INLINE void dots_as(bool by_owner, bool is_packed, worker *w, const strip *s, int operand,
+                           int state, int pairs) {
   enum { MOST_ELEMENTS = 256 };  // in running sums, which bounds their rounding error
-  const int64_t dim = w->pass->dim[operand], line = s->line, plane = s->extent[1] * line;
+  const int64_t dim = w->plan->dot_dim[operand], line = s->line, plane = s->extent[1] * line;
   const int64_t tokens = s->extent[0] * plane;
   const bool folds = SPLIT > 1 && s->folds && line >= DOT_ROWS && dim <= MOST_ELEMENTS;
   const lookahead ahead[] = {look_ahead(w, s, OWNER + operand, true),
                              look_ahead(w, s, HALO + operand, true),
                              look_ahead(w, s, by_owner ? WEIGHTS : LSE, !operand)};
   dotting d = {.by_owner = by_owner,
+               .is_packed = is_packed,
                .offsets = row_offsets(w, s, operand),
                .pitch = row_pitch(s),
                .fold_rows = (s->extent[1] - 1) * w->halo[operand].pitch[1],
@@ -145,12 +149,20 @@ ALWAYS_INLINE void dots_as(bool by_owner, worker *w, const strip *s, int operand
 // pairs[token][owner] = owners . halo[operand][token], with each tile's owners `state` vectors into
 // its state.
 static void dots(worker *w, const strip *s, int operand, int state, int pairs) {
-  dots_as(false, w, s, operand, state, pairs);
+  if (HAS_BF16_DOTS && w->plan->is_packed[operand]) {
+    dots_as(false, true, w, s, operand, state, pairs);
+  } else {
+    dots_as(false, false, w, s, operand, state, pairs);
+  }
 }
 
 // The same into pairs 0, as [owner][token].
 static void dots_by_owner(worker *w, const strip *s, int state) {
-  dots_as(true, w, s, 0, state, 0);
+  if (HAS_BF16_DOTS && w->plan->is_packed[0]) {
+    dots_as(true, true, w, s, 0, state, 0);
+  } else {
+    dots_as(true, false, w, s, 0, state, 0);
+  }
 }
 
 enum { MOST_MIX_VECTORS = REGISTERS == 16 ? 3 : 4 };

@@ -11,6 +11,11 @@
 //   vec_transpose_quads(v)        lane 0 of each quad, then lane 1, ...
 //   vec_from_f16, vec_from_bf16   load LANES values; vec_to_f16 and vec_to_bf16 store them
 //   vec_load_short(from, bytes)   an even count up to VECTOR_BYTES, then zeros; and vec_store_short
+//
+// One that defines HAS_BF16_DOTS adds:
+//
+//   vec_dot_bf16(a, b, c)         c + the dot product of the two bf16 values in each lane
+//   dots_bf16()                   whether this CPU is to use it
 #pragma once
 
 #include <float.h>
@@ -114,6 +119,12 @@ ALWAYS_INLINE bits_vec round_to_bf16(vec v) {
 #include JOIN(HEADER_, NA_ISA)
 #else
 #include "cpu/simd/portable.h"
+#endif
+
+#ifndef HAS_BF16_DOTS
+#define HAS_BF16_DOTS 0
+#define vec_dot_bf16 vec_fma  // never reached
+static bool dots_bf16(void) { return false; }
 #endif
 
 ALWAYS_INLINE ivec lane_min(ivec a, ivec b) { return (ivec)vec_where_less(a, b, (vec)a, (vec)b); }

@@ -70,3 +70,16 @@ ALWAYS_INLINE vec vec_load_short(const char *from, int bytes) {
 ALWAYS_INLINE void vec_store_short(char *to, vec v, int bytes) {
   _mm512_mask_storeu_epi16(to, first_words(bytes), (__m512i)v);
 }
+
+#ifdef __AVX512BF16__
+#define HAS_BF16_DOTS 1
+
+ALWAYS_INLINE vec vec_dot_bf16(vec a, vec b, vec c) {
+  return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b);
+}
+
+// Only AMD's cores are reported to do one of these sooner than two multiply-adds.
+static bool dots_bf16(void) {
+  return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+}
+#endif

@@ -10,10 +10,23 @@ typedef float __m512 __attribute__((vector_size(64)));
 typedef int32_t __m512i __attribute__((vector_size(64)));
 typedef uint16_t __m256i __attribute__((vector_size(32)));
 typedef int32_t __m128i __attribute__((vector_size(16)));
+typedef uint16_t __m512bh __attribute__((vector_size(64)));
 typedef uint16_t __mmask16;
 typedef uint32_t __mmask32;
 
 enum { _MM_FROUND_TO_NEAREST_INT = 0, _CMP_UNORD_Q = 3 };
+
+// NOLINTBEGIN(bugprone-reserved-identifier): a CPU with every feature
+#define __AVX512BF16__ 1
+#define __builtin_cpu_supports(feature) true
+#define __builtin_cpu_is(vendor) true
+// NOLINTEND(bugprone-reserved-identifier)
+
+// One half of a lane of VDPBF16PS, which takes subnormal numbers for 0.
+static inline float add_bf16_product(float sum, uint16_t a, uint16_t b) {
+  sum = fmaf(na_widen_bf16(a & 0x7f80 ? a : 0), na_widen_bf16(b & 0x7f80 ? b : 0), sum);
+  return fpclassify(sum) == FP_SUBNORMAL ? 0 : sum;
+}
 
 // Defines an intrinsic by lane i of its result.
 #define BY_LANE(type, name, lane, ...)                              \
@@ -24,6 +37,9 @@ enum { _MM_FROUND_TO_NEAREST_INT = 0, _CMP_UNORD_Q = 3 };
   }
 
 BY_LANE(__m512, _mm512_fmadd_ps, (float)((double)a[i] * b[i] + c[i]), __m512 a, __m512 b, __m512 c)
+BY_LANE(__m512, _mm512_dpbf16_ps,
+        add_bf16_product(add_bf16_product(c[i], a[2 * i + 1], b[2 * i + 1]), a[2 * i], b[2 * i]),
+        __m512 c, __m512bh a, __m512bh b)
 BY_LANE(__m512, _mm512_max_ps, a[i] > b[i] ? a[i] : b[i], __m512 a, __m512 b)
 BY_LANE(__m512, _mm512_mask_blend_ps, k >> i & 1 ? b[i] : a[i], __mmask16 k, __m512 a, __m512 b)
 BY_LANE(__m512, _mm512_permutexvar_ps, a[at[i] & 15], __m512i at, __m512 a)
