@@ -57,6 +57,7 @@ struct na_cpu_plan {
   // A head has `steps` blocks, in `parts` runs. Task t is run t / heads of head t % heads.
   int64_t steps, parts;
   int64_t workers;
+  bool shares_prefetch;  // see prefetch.h
   na_cpu_scratch scratch;
 };
 

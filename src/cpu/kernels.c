@@ -88,6 +88,15 @@ static located_block locate(const na_cpu_plan *plan, int64_t task, int64_t step)
   return block;
 }
 
+static tile_offsets offsets_of(const na_cpu_plan *plan, const na_view *view, int64_t token) {
+  tile_offsets offsets = {.step = plan->tiling.tile[2] * token};
+  EACH_OWNER (o) {
+    NA_EACH_AXIS (a)
+      offsets.owners[o] += plan->owner_position[a][o] * (a < 2 ? view->axis[a] : token);
+  }
+  return offsets;
+}
+
 static void set_views(worker *w) {
   const na_pass *pass = w->pass;
   const na_view *views[TILE_VIEWS] = {pass->owner,
@@ -103,16 +112,17 @@ static void set_views(worker *w) {
                                       &pass->d_lse,
                                       &pass->delta};
   for (int i = 0; i < TILE_VIEWS; i++) {
-    w->views[i].view = views[i];
-    if (!views[i]->data) continue;
-    EACH_OWNER (o) {
-      NA_EACH_AXIS (a) w->views[i].owners[o] += w->plan->owner_position[a][o] * views[i]->axis[a];
-    }
-    w->views[i].step = w->plan->tiling.tile[2] * views[i]->axis[2];
+    tile_view *to = &w->views[i];
+    const na_view *view = to->view = views[i];
+    if (!view->data) continue;
     const int64_t row_bytes = i < WEIGHTS    ? w->plan->row_bytes[i % 2]
                               : i == WEIGHTS ? (int64_t)pass->slots * na_element_size(pass->dtype)
                                              : (int64_t)sizeof(real);
-    w->views[i].prefetched_bytes = bytes_to_prefetch(views[i], row_bytes);
+    to->is_shared = w->plan->shares_prefetch && view->head == row_bytes &&
+                    view->axis[2] == pass->heads * row_bytes;
+    to->own = offsets_of(w->plan, view, view->axis[2]);
+    to->prefetched = offsets_of(w->plan, view, to->is_shared ? row_bytes : view->axis[2]);
+    to->prefetched_bytes = to->is_shared ? row_bytes : bytes_to_prefetch(view, row_bytes);
   }
 }
 
@@ -134,8 +144,8 @@ static void enter_block(worker *w, const located_block *block, const located_blo
     if (!view->view->data) continue;
     const bool in_halo = i >= HALO && (i < WEIGHTS || keys_own);
     view->origin = na_origin(view->view, &block->frame, block->frame.head);
-    view->ahead = (uintptr_t)na_address(view->view, &next->frame,
-                                        in_halo ? halo_head : next->frame.head, moves[in_halo]);
+    const int head = view->is_shared ? 0 : in_halo ? halo_head : next->frame.head;
+    view->ahead = (uintptr_t)na_address(view->view, &next->frame, head, moves[in_halo]);
   }
 }
 
@@ -167,8 +177,9 @@ static void run(const na_cpu_plan *plan, char *scratch, int64_t first_task, int6
     int64_t step = first_step(plan, task);
     for (located_block next = locate(plan, task, step); step < end; step++) {
       const located_block block = next;
-      next = step + 1 < end ? locate(plan, task, step + 1)
-                            : locate(plan, task + 1, first_step(plan, task + 1));
+      next = step + 1 < end || plan->shares_prefetch
+                 ? locate(plan, task, step + 1)
+                 : locate(plan, task + 1, first_step(plan, task + 1));
       if (na_is_empty(&block.owners)) continue;
       enter_block(&w, &block, &next);
       if (pass->kind == NA_ATTEND_DQ) walk_halo(&w, &block.owners, delta_strip);

@@ -12,6 +12,9 @@ enum {
   TABLE_BYTES = 128 << 10,
   STRIP_BYTES = 16 << 10,  // of states and pairs, which are to stay in the nearest cache
   MOST_STRIP_TILES = 16,
+  SHARED_PREFETCH_BYTES = 2 << 20,
+  FEWEST_SHARING_BLOCKS = 16,  // of a map; at its borders strips are too short
+  GAP_BYTES = 2 * STRIP_BYTES,
   MOST_CHUNK_TOKENS = 1023,  // a piece's extents are packed in 10 bits each
   FEWEST_STAGED_SLOTS = 16,  // for a copy to pay when it is not needed
   MOST_BLOCK_OWNERS = 256,
@@ -273,6 +276,16 @@ static void choose_tasks(na_cpu_plan *plan, int real_bytes, int64_t threads) {
     plan->workers = na_min64(plan->workers, threads ? threads : na_core_count());
 }
 
+static bool can_share_prefetch(const na_cpu_plan *plan) {
+  const na_pass *pass = &plan->pass;
+  const na_view *view = pass->halo;
+  const int64_t rows = (pass->kind > NA_ATTEND ? 4 : 2) * (plan->row_bytes[0] + plan->row_bytes[1]);
+  return pass->heads > 2 && na_product(plan->tiling.blocks) >= FEWEST_SHARING_BLOCKS &&
+         pass->group == 1 && plan->steps == plan->parts && view->head == plan->row_bytes[0] &&
+         view->axis[2] == pass->heads * view->head &&
+         na_product(plan->tiling.block) * pass->heads * rows <= SHARED_PREFETCH_BYTES;
+}
+
 int64_t na_cpu_make_plan(na_cpu_plan *plan, int64_t threads) {
   const na_pass *pass = &plan->pass;
   plan->kernels = na_cpu_kernels_for(pass->dtype);
@@ -301,5 +314,9 @@ int64_t na_cpu_make_plan(na_cpu_plan *plan, int64_t threads) {
   plan->reads_in_place = can_read_in_place(plan, real_bytes);
   lay_out_scratch(plan, real_bytes);
   choose_tasks(plan, real_bytes, threads);
+  plan->shares_prefetch = can_share_prefetch(plan);
+  // Without a gap, a core's stride prefetcher runs past a strip into the next thread's scratch, and
+  // takes those lines from it.
+  if (plan->workers > 1) take(&plan->scratch, GAP_BYTES);
   return plan->parts;
 }

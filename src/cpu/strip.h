@@ -37,13 +37,19 @@ typedef struct offset_table {
 
 enum { OWNER = 0, OUT = 2, HALO = 4, KEY_GRADIENT = 6, WEIGHTS = 8, LSE, D_LSE, DELTA, TILE_VIEWS };
 
+// Bytes from a tile's first row to each owner's, and to the strip's next tile.
+typedef struct tile_offsets {
+  int64_t owners[QUAD], step;
+} tile_offsets;
+
 // A tensor as tiles see it.
 typedef struct tile_view {
   const na_view *view;
-  int64_t owners[QUAD], step;  // bytes from the tile's first owner, and to the strip's next tile
-  char *origin;                // of the frame
-  uintptr_t ahead;             // like `origin`, but leading to the same place in the next block
-  int64_t prefetched_bytes;    // of each row
+  char *origin;     // of the frame
+  uintptr_t ahead;  // like `origin`, but leading to the same place in the block to prefetch
+  tile_offsets own, prefetched;
+  int64_t prefetched_bytes;  // of each row
+  bool is_shared;            // see prefetch.h
 } tile_view;
 
 typedef struct worker {
@@ -123,6 +129,6 @@ ALWAYS_INLINE int operand_vectors(const worker *w, int operand) {
 ALWAYS_INLINE int64_t owner_rows(const worker *w, const strip *s, int which, char *rows[QUAD]) {
   const tile_view *view = &w->views[which];
   char *first = view->origin + na_offset(view->view, s->origin);
-  EACH_OWNER (o) rows[o] = first + (view->owners[o] & s->is_owner[o]);
-  return view->step;
+  EACH_OWNER (o) rows[o] = first + (view->own.owners[o] & s->is_owner[o]);
+  return view->own.step;
 }
