@@ -36,50 +36,6 @@ ALWAYS_INLINE void store_elements(int dtype, char *to, vec v) {
   }
 }
 
-// Lines of bytes, in groups: where the first is, and the pitch of each.
-typedef struct lines {
-  char *first;
-  int64_t group, line;
-} lines;
-
-// Copies each line of `bytes` in `moves` moves of `size`, of which the last may overlap.
-ALWAYS_INLINE void copy_lines_by(size_t size, int64_t moves, lines to, lines from, int64_t groups,
-                                 int64_t count, int64_t bytes) {
-  const int64_t last = bytes - (int64_t)size;
-  for (int64_t group = 0; group < groups; group++) {
-    char *target = to.first + group * to.group;
-    const char *source = from.first + group * from.group;
-    for (int64_t left = count;; target += to.line, source += from.line) {
-      memcpy(target, source, size);
-      for (int64_t i = 1; i < moves - 1; i++) {
-        memcpy(target + i * (int64_t)size, source + i * (int64_t)size, size);
-        __asm__("" : "+r"(i));  // or the compiler calls memcpy for the whole loop
-      }
-      memcpy(target + last, source + last, size);
-      if (!--left) break;
-    }
-  }
-}
-
-ALWAYS_INLINE void copy_lines(lines to, lines from, int64_t groups, int64_t count, int64_t bytes) {
-  if (bytes > 2 * VECTOR_BYTES) {
-    const int64_t moves = (bytes + VECTOR_BYTES - 1) / VECTOR_BYTES;
-    copy_lines_by(VECTOR_BYTES, moves, to, from, groups, count, bytes);
-  } else if (bytes >= VECTOR_BYTES) {
-    copy_lines_by(VECTOR_BYTES, 2, to, from, groups, count, bytes);
-  } else if (bytes >= 32) {
-    copy_lines_by(32, 2, to, from, groups, count, bytes);
-  } else if (bytes >= 16) {
-    copy_lines_by(16, 2, to, from, groups, count, bytes);
-  } else if (bytes >= 8) {
-    copy_lines_by(8, 2, to, from, groups, count, bytes);
-  } else if (bytes >= 4) {
-    copy_lines_by(4, 2, to, from, groups, count, bytes);
-  } else {
-    copy_lines_by(2, 1, to, from, groups, count, bytes);
-  }
-}
-
 // Up to LANES elements, `stride` bytes apart, then zeros.
 ALWAYS_INLINE vec load_part(int dtype, const char *from, int64_t stride, int64_t count) {
   const int size = na_element_size(dtype);

@@ -4,6 +4,7 @@
 // order of additions is fixed.
 #pragma once
 
+#include "cpu/lines.h"
 #include "cpu/prefetch.h"
 #include "cpu/rows.h"
 
@@ -103,9 +104,13 @@ static void move_unfinished(bool stores, const worker *w, int operand, key_run r
   char *sums = (char *)key_sums(w, operand) + index_in(&w->chunk, run.z, run.y, run.first) * pitch;
   for (int half = 0; half <= (w->pass->dtype != REAL_DTYPE); half++) {
     const na_view *view = &w->plan->key_gradients[2 * half + operand];
-    const lines ours = {sums + half * bytes, 0, pitch};
-    const lines theirs = {na_address(view, &w->frame, w->frame.head, first), 0, view->axis[2]};
-    copy_lines(stores ? theirs : ours, stores ? ours : theirs, 1, run.end - run.first, bytes);
+    const lines ours = {.first = sums + half * bytes, .line = pitch};
+    const lines theirs = {.first = na_address(view, &w->frame, w->frame.head, first),
+                          .line = view->axis[2]};
+    copy_lines(
+        false,
+        (line_copy){
+            stores ? theirs : ours, stores ? ours : theirs, {0}, bytes, run.end - run.first, 1, 1});
   }
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/bias.h"
+#include "cpu/lines.h"
 #include "cpu/owners.h"
 #include "cpu/products.h"
 
@@ -23,33 +24,55 @@ ALWAYS_INLINE bool meets(const strip *s, int owner, meeting *m) {
   return does;
 }
 
+// Cells from an owner's bias to the first owner's, in a table by owner.
+ALWAYS_INLINE int64_t cells_before(const worker *w, const table_walk *table, int owner) {
+  return w->plan->owner_position[0][owner] * table->plane +
+         w->plan->owner_position[1][owner] * table->line + w->plan->owner_position[2][owner];
+}
+
+ALWAYS_INLINE int64_t offset_step(const strip *s) {
+  return s->spans[2][s->tiles > 1].offset - s->spans[2]->offset;
+}
+
+ALWAYS_INLINE bool has_even_offsets(const strip *s) {
+  bool are_even = true;
+  EACH_TILE(s, t) are_even &= s->spans[2][t].offset == s->spans[2]->offset + t * offset_step(s);
+  return are_even;
+}
+
 // Copies each query's slots in its piece: picks them out of pairs `index`, or spreads them there.
-static void move_slots(bool pick, const worker *w, const strip *s, int index) {
+// Picked reals can take the bias on the way, if the strip has even offsets.
+ALWAYS_INLINE void move_slots(bool pick, bool adds_bias, const worker *w, const strip *s,
+                              int index) {
   const na_pass *pass = w->pass;
   const int64_t size = na_element_size(pass->dtype), stride = pass->weights.dim;
   char *rows[QUAD];
   const int64_t step = owner_rows(w, s, WEIGHTS, rows), pitch = row_pitch(s) * size;
+  const table_walk table = adds_bias ? walk_of(&w->bias, s) : (table_walk){0};
+  lines slots = {NULL, na_slot_pitch(pass, 1) * stride, na_slot_pitch(pass, 0) * stride, step};
+  lines tokens = {NULL, s->line * size, s->extent[1] * s->line * size, QUAD * pitch};
+  lines bias = {NULL, table.line * size, table.plane * size, offset_step(s) * size};
   for (int o = 0; o < QUAD; o++) {
     meeting m;
     if (!meets(s, o, &m)) continue;
     int64_t slot = w->sweep.dense ? pass->slots : 0;
     NA_EACH_AXIS (a) slot += (m.first[a] - s->spans[a]->first[o]) * (int64_t)na_slot_pitch(pass, a);
-    lines slots = {rows[o] + slot * stride, step, na_slot_pitch(pass, 1) * stride};
-    lines tokens = {(char *)pairs_of(w, s, index, 0) + o * pitch + m.token * size, QUAD * pitch,
-                    s->line * size};
+    const int64_t cell = first_cell(&table, s, 0, m.first[0]) + m.first[1] * table.line +
+                         m.first[2] - cells_before(w, &table, o);
     // Strided slots go as columns of single elements.
-    const int columns = stride == size ? 1 : m.extent[2];
-    for (int z = 0; z < m.extent[0]; z++) {
-      for (int x = 0; x < columns; x++) {
-        const lines of_slots = {slots.first + (z * na_slot_pitch(pass, 0) + x) * stride,
-                                slots.group, slots.line};
-        const lines of_tokens = {tokens.first + z * s->extent[1] * tokens.line + x * size,
-                                 tokens.group, tokens.line};
-        copy_lines(pick ? of_slots : of_tokens, pick ? of_tokens : of_slots, s->tiles, m.extent[1],
-                   stride == size ? m.extent[2] * size : size);
-      }
+    const int64_t run = stride == size ? m.extent[2] : 1;
+    for (int64_t x = 0; x < m.extent[2]; x += run) {
+      slots.first = rows[o] + (slot + x) * stride;
+      tokens.first = (char *)pairs_of(w, s, index, 0) + o * pitch + (m.token + x) * size;
+      if (adds_bias) bias.first = (char *)(table.cells + cell + x);
+      copy_lines(adds_bias, (line_copy){pick ? slots : tokens, pick ? tokens : slots, bias,
+                                        run * size, m.extent[1], m.extent[0], s->tiles});
     }
   }
+}
+
+static void spread_query_slots(const worker *w, const strip *s, int index) {
+  move_slots(false, false, w, s, index);
 }
 
 // Fills the rows of the queries that have empty slots, before the others are picked.
@@ -74,10 +97,7 @@ ALWAYS_INLINE void add_bias(int dtype, const worker *w, const strip *s) {
   const table_walk table = walk_of(&w->bias, s);
   const int64_t size = na_element_size(dtype), pitch = row_pitch(s), line = s->line;
   int64_t owners[QUAD];
-  EACH_OWNER (o) {
-    owners[o] = w->plan->owner_position[0][o] * table.plane +
-                w->plan->owner_position[1][o] * table.line + w->plan->owner_position[2][o];
-  }
+  EACH_OWNER (o) owners[o] = cells_before(w, &table, o);
   EACH_TILE(s, t) {
     const real *logits = (const real *)pairs_of(w, s, 0, t);
     char *to = (char *)pairs_of(w, s, 1, 0) + t * QUAD * pitch * size;
@@ -122,12 +142,16 @@ static void dots_strip(worker *w, const strip *s) {
   }
   dots_by_owner(w, s, NA_CPU_STATISTICS);
   const bool has_bias = prepare_bias(w, s), converts = pass->dtype != REAL_DTYPE;
+  if (has_bias && !converts && has_even_offsets(s)) {
+    move_slots(true, true, w, s, 0);
+    return;
+  }
   if (has_bias) {
     WITH_DTYPE(pass->dtype, add_bias, w, s);
   } else if (converts) {
     WITH_DTYPE(pass->dtype, convert_pairs, true, w, s);
   }
-  move_slots(true, w, s, has_bias || converts);
+  move_slots(true, false, w, s, has_bias || converts);
 }
 
 // The address of the weight that a query gives to a key is a sum of one term for each axis of the
@@ -194,7 +218,7 @@ ALWAYS_INLINE void spread_slots(int dtype, const worker *w, const strip *s) {
   if (na_keys_own(w->pass->kind)) {
     gather_key_slots(dtype, w, s, index);
   } else {
-    move_slots(false, w, s, index);
+    spread_query_slots(w, s, index);
   }
   if (index) convert_pairs(dtype, false, w, s);
 }
