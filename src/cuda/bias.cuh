@@ -87,7 +87,7 @@ template <int N>
 NA_DEVICE void finish_logits(const Place &at, const Patch &patch, const Piece<N> &piece,
                              real (&logits)[N][4]) {
   const na_shared_layout &shared = at.plan.shared;
-  const real scale = (real)at.plan.pass.scale;
+  const real scale = scale_of(at);
   if (at.plan.pass.bias_entries && !is_dense(at)) {
     const int own_column =
         shared_start() + shared.bias + dot(piece.position, shared.table_pitch) * REAL;
@@ -113,7 +113,7 @@ template <int N>
 NA_DEVICE void add_bias_sums(const Place &at, const Patch &patch, const Piece<N> &piece,
                              const real (&gradients)[N][4]) {
   const na_shared_layout &shared = at.plan.shared;
-  if (!at.plan.pass.sums_bias || is_dense(at) || first_element(at)) return;
+  if (!at.plan.pass.sums_bias || is_dense(at) || at.first_element) return;
   const int copies = shared.sum_copies, group = lane_index() & 3;
   const int own_column =
       sum_address(shared, at.warp.index, dot(piece.position, shared.table_pitch));

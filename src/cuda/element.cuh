@@ -11,10 +11,12 @@
 typedef double real;
 typedef double element;
 #define DTYPE_NAME f64
+#define TENSOR_CORES false
 #elif NA_DTYPE == 0
 typedef float real;
 typedef float element;
 #define DTYPE_NAME f32
+#define TENSOR_CORES false
 #elif NA_DTYPE == 1
 typedef float real;
 typedef uint16_t element;

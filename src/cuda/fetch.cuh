@@ -1,7 +1,7 @@
 // Operand rows from global to shared memory. A lane copies the same 16-byte word of each row.
 #pragma once
 
-#include "cuda/tile.cuh"
+#include "cuda/owners.cuh"
 
 // For rows that are strided, misaligned or short. Zeros follow the `bytes` that exist.
 NA_DEVICE void copy_word_in_parts(const na_cuda_plan &plan, int target, const char *source,
@@ -51,6 +51,8 @@ NA_DEVICE void for_each_fetched(const Place &at, const na_view &view, const char
             length = extent_of(extents, 2);
   const int *pitch = plan.shared.pitch[is_dense(at)];
   const bool by_lines = 2 * depth * height > plan.warps;
+  const int row_bytes = K::KIND == NA_MIX_KEYS ? plan.shared.ring_row
+                                               : na_row_bytes(K::HALO_OPERANDS, K::WIDTH, ELEMENT);
   const int step = by_lines ? LANES : LANES * plan.warps;
   const int ring_first = at.ring_first + VISIT(at.visit, fetch_offset);
   int position[3] = {0, by_lines ? at.warp.index : 0,
@@ -61,9 +63,9 @@ NA_DEVICE void for_each_fetched(const Place &at, const na_view &view, const char
     for (; position[1] < height; position[1] += by_lines ? plan.warps : 1) {
       const char *source = first + na_offset(&view, position);
       int target = ring_first + dot(position, pitch);
-      const int end = target + (length - position[2]) * K::RING_ROW;
+      const int end = target + (length - position[2]) * row_bytes;
       NA_ROLLED
-      for (; target < end; target += step * K::RING_ROW, source += step * view.axis[2])
+      for (; target < end; target += step * row_bytes, source += step * view.axis[2])
         use(shared_start() + wrap(plan, target), source);
     }
   }
@@ -80,7 +82,7 @@ NA_DEVICE void fetch_halo(const Place &at, int dot_element) {
   for (int turn = 0; turn < WORDS / LANES; turn++) {
     const int word = 32 * turn + lane_index() % LANES, operand = word / OPERAND_WORDS;
     const na_view &view = pass.halo[na_halo_index(K::KEYS_OWN, is_dense(at)) + operand];
-    const int first = (operand < K::OWNER_OPERANDS ? dot_element : first_element(at)) +
+    const int first = (operand < K::OWNER_OPERANDS ? dot_element : at.first_element) +
                       word % OPERAND_WORDS * (16 / ELEMENT);
     const char *source = VISIT_ITEM(at.visit, rows, HALO + operand) + first * view.dim;
     with_word_copy(at.plan, view, (pass.dim[operand] - first) * ELEMENT, [&](auto copy) {
@@ -110,20 +112,32 @@ template <typename K>
 NA_DEVICE void fetch_owners(const Place &at, int dot_element) {
   constexpr int WORDS = K::OPERAND_BYTES / 16;
   const int word = lane_index() % WORDS, first = dot_element + word * (16 / ELEMENT);
-  const Owner owner = lane_owner(at);
+
   NA_ROLLED
   for (int operand = 0; operand < K::OWNER_OPERANDS; operand++) {
     const na_view &view = at.plan.pass.owner[operand];
-    const char *own_row = owner_row(at, OWNER + operand, view, owner);
+
     const int target = owner_buffer(at) + operand * K::OPERAND_BYTES + 16 * word;
-    NA_ROLLED
-    for (int turn = 0; turn < WORDS / 2; turn++) {
-      const int row = spread_row<WORDS>((32 * turn + lane_index()) / WORDS);
-      const char *source = shuffle_address(own_row, row) + first * view.dim;
-      with_word_copy(at.plan, view, (at.plan.pass.dim[operand] - first) * ELEMENT,
-                     [&](auto copy) { copy(target + row * K::OWNER_ROW, source); });
-    }
+    with_word_copy(at.plan, view, (at.plan.pass.dim[operand] - first) * ELEMENT, [&](auto copy) {
+      NA_ROLLED
+      for (int turn = 0; turn < WORDS / 2; turn++) {
+        const int row = spread_row<WORDS>((32 * turn + lane_index()) / WORDS);
+        copy(target + row * K::OWNER_ROW, owner_row(at, OWNER + operand, row) + first * view.dim);
+      }
+    });
   }
+}
+
+// A query's lse rides in the padding of its row.
+template <typename K>
+NA_DEVICE int staged_lse(const Place &at, int owner) {
+  return owner_buffer(at) + owner * K::OWNER_ROW + K::OWNER_OPERANDS * K::OPERAND_BYTES;
+}
+
+template <typename K>
+NA_DEVICE void fetch_lse(const Place &at) {
+  if (lane_index() < NA_TILE_OWNERS)
+    copy_async<REAL>(staged_lse<K>(at, lane_index()), owner_row(at, LSE, lane_index()));
 }
 
 // Replaces what a wide kernel's one warp has staged by other elements of the same rows.

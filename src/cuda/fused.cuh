@@ -21,17 +21,18 @@ NA_DEVICE void begin_tile(State<K, NA_ATTEND> &state, const Place &at) {
   }
 }
 
-template <typename K, int N>
+template <typename K, template <int> class P, int N>
 NA_DEVICE void visit_piece(State<K, NA_ATTEND> &state, const Place &at, const Patch &patch,
-                           const Piece<N> &piece) {
+                           P<N> &piece) {
   real products[1][N][4], (&weights)[N][4] = products[0];
   dot_operands<K>(state.queries, at, piece, products);
   finish_logits(at, patch, piece, weights);
   real largest[2] = {state.maximum[0], state.maximum[1]};
   EACH (n, N)
     EACH (i, 4) largest[i / 2] = real_max(largest[i / 2], weights[n][i]);
-  // Far into a large halo the maximum seldom moves.
-  if (warp_any(largest[0] > state.maximum[0] || largest[1] > state.maximum[1])) {
+  // The maximum may lag by SLACK, so that it seldom moves. Weights then stay below 150.
+  constexpr real SLACK = 5;
+  if (warp_any(largest[0] > state.maximum[0] + SLACK || largest[1] > state.maximum[1] + SLACK)) {
     EACH (half, 2) {
       const real maximum = row_max(largest[half]), decay = real_exp(state.maximum[half] - maximum);
       state.maximum[half] = maximum;
@@ -54,7 +55,7 @@ NA_DEVICE bool end_round(State<K, NA_ATTEND> &state, const Place &at) {
     factors[half] = totals[half] == 0 ? 0 : real_inverse(totals[half]);
   }
   if (at.plan.pass.lse.data) {
-    store_scalars(at, LSE, at.plan.pass.lse,
+    store_scalars(at, LSE,
                   {state.maximum[0] + real_log(totals[0]), state.maximum[1] + real_log(totals[1])});
   }
   if (!is_finite(state.sums)) return false;
@@ -73,11 +74,11 @@ struct State<K, NA_ATTEND_DQ> {
 
 template <typename K>
 NA_DEVICE void begin_tile(State<K, NA_ATTEND_DQ> &state, const Place &at) {
-  load_scalars(at, LSE, at.plan.pass.lse, state.lse);
   set_operands<K>(state.operands, at);
   clear(state.sums);
   EACH (half, 2) {
-    state.lse[half] = state.lse[half] == -INFINITY ? 0 : state.lse[half];
+    const real lse = load_shared<real>(staged_lse<K>(at, row_lane(half)));
+    state.lse[half] = lse == -INFINITY ? 0 : lse;
     state.total[half] = state.centre[half] = state.rest[half] = 0;
   }
 }
@@ -107,9 +108,9 @@ NA_DEVICE void add_to_delta(State<K, NA_ATTEND_DQ> &state, const real (&weights)
   }
 }
 
-template <typename K, int N>
+template <typename K, template <int> class P, int N>
 NA_DEVICE void visit_piece(State<K, NA_ATTEND_DQ> &state, const Place &at, const Patch &patch,
-                           const Piece<N> &piece) {
+                           P<N> &piece) {
   real products[2][N][4], (&weights)[N][4] = products[0], (&d_weights)[N][4] = products[1];
   dot_operands<K>(state.operands, at, piece, products);
   finish_logits(at, patch, piece, weights);
@@ -131,17 +132,17 @@ template <typename K>
 NA_DEVICE bool end_round(State<K, NA_ATTEND_DQ> &state, const Place &at) {
   const na_pass &pass = at.plan.pass;
   if (!(at.flags & FIRST_ROUND)) {
-    if (pass.out[0].data) store_sums<K>(at, 0, state.sums, {(real)pass.scale, (real)pass.scale});
+    if (pass.out[0].data) store_sums<K>(at, 0, state.sums, {scale_of(at), scale_of(at)});
     return true;
   }
-  real d_lse[2] = {};
-  if (pass.d_lse.data) load_scalars(at, D_LSE, pass.d_lse, d_lse);
+
   EACH (half, 2) {
     const real total = real_max(row_sum(state.total[half]), 4 / REAL_MAX);
-    state.rest[half] = row_sum(state.rest[half]) * real_inverse(total) - d_lse[half];
+    state.rest[half] = row_sum(state.rest[half]) * real_inverse(total);
+    if (pass.d_lse.data)
+      state.rest[half] -= load_global<real>(owner_row(at, D_LSE, row_lane(half)));
   }
-  store_scalars(at, DELTA, pass.delta,
-                {state.centre[0] + state.rest[0], state.centre[1] + state.rest[1]});
+  store_scalars(at, DELTA, {state.centre[0] + state.rest[0], state.centre[1] + state.rest[1]});
   return true;
 }
 
@@ -157,9 +158,9 @@ NA_DEVICE void begin_tile(State<K, NA_ATTEND_DKV> &state, const Place &at) {
   EACH (i, 2) clear(state.sums[i]);
 }
 
-template <typename K, int N>
+template <typename K, template <int> class P, int N>
 NA_DEVICE void visit_piece(State<K, NA_ATTEND_DKV> &state, const Place &at, const Patch &patch,
-                           const Piece<N> &piece) {
+                           P<N> &piece) {
   real products[2][N][4], (&weights)[N][4] = products[0], (&d_logits)[N][4] = products[1];
   dot_operands<K>(state.operands, at, piece, products);
   finish_logits(at, patch, piece, weights);
@@ -183,7 +184,7 @@ NA_DEVICE void visit_piece(State<K, NA_ATTEND_DKV> &state, const Place &at, cons
 template <typename K>
 NA_DEVICE bool end_round(State<K, NA_ATTEND_DKV> &state, const Place &at) {
   EACH (i, 2) {
-    const real factor = i ? 1 : (real)at.plan.pass.scale;
+    const real factor = i ? 1 : scale_of(at);
     if (at.plan.pass.out[i].data) store_sums<K>(at, i, state.sums[i], {factor, factor});
   }
   return true;

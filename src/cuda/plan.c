@@ -11,6 +11,7 @@
 enum {
   RESERVED_SHARED = 1024,  // that the system keeps for each block
   MOST_STAGED_SLOT_BYTES = 6 << 10,
+  MOST_RING_SLOT_BYTES = 208,  // of a row; longer ones would leave no room for a block's halo
   WHOLE_TABLE_CELLS = 1024,
   MOST_SUM_TABLE_BYTES = 6 << 10,
   WANTED_BLOCKS = 8 * NA_FEWEST_BLOCKS,
@@ -23,7 +24,8 @@ static int real_of(const na_cuda_plan *plan) {
 }
 
 static int ring_row_of(const na_cuda_plan *plan) {
-  return na_row_bytes(na_halo_operands(plan->pass.kind), plan->width, element_of(plan));
+  const int bytes = na_row_bytes(na_halo_operands(plan->pass.kind), plan->width, element_of(plan));
+  return plan->pass.kind == NA_MIX_KEYS ? bytes + (plan->run_pitch & -32) : bytes;
 }
 
 static void choose_width(na_cuda_plan *plan) {
@@ -55,12 +57,13 @@ static void choose_tile(na_cuda_plan *plan) {
 // Rows of slots are seldom aligned, but a run of them can move in 16-byte words all the same.
 static void choose_slot_runs(na_cuda_plan *plan) {
   const na_pass *pass = &plan->pass;
-  const int64_t row = ((int64_t)pass->slots + pass->additional) * element_of(plan);
+  const bool keys_own = na_keys_own(pass->kind);
+  const int64_t row = ((int64_t)pass->slots + (keys_own ? 0 : pass->additional)) * element_of(plan);
   plan->run_owners = plan->run_pitch = 0;
-  if (pass->kind > NA_MIX || pass->weights.dim != element_of(plan) ||
-      NA_TILE_OWNERS * row > MOST_STAGED_SLOT_BYTES)
+  if (pass->kind > NA_MIX_KEYS || pass->additional_own || pass->weights.dim != element_of(plan) ||
+      row > (keys_own ? MOST_RING_SLOT_BYTES : MOST_STAGED_SLOT_BYTES / NA_TILE_OWNERS))
     return;
-  plan->run_owners = pass->weights.axis[2] == row ? plan->tiling.tile[2] : 1;
+  plan->run_owners = !keys_own && pass->weights.axis[2] == row ? plan->tiling.tile[2] : 1;
   plan->run_shift = __builtin_ctz((unsigned)plan->run_owners);
   plan->run_pitch = (int)na_round_up(plan->run_owners * row + 16 - element_of(plan), 16);
 }
@@ -97,7 +100,7 @@ static void lay_out_tables(na_cuda_plan *plan) {
   shared->table_cells = shared->table[0] * shared->table_pitch[0];
   const int bytes = shared->table_cells * real_of(plan);
   // Pairs outside the windows read the bias too, up to a tile beyond the table, and drop it.
-  int margin = 0;
+  int margin = NA_MOST_WIDENING * real_of(plan);
   NA_EACH_AXIS (a) margin += (plan->tiling.tile[a] - 1) * shared->table_pitch[a] * real_of(plan);
   shared->bias = take(shared, pass->kind == NA_MIX ? 0 : bytes + 2 * margin) + margin;
   shared->sum_copies = 4 * bytes <= MOST_SUM_TABLE_BYTES   ? 4
@@ -109,8 +112,9 @@ static void lay_out_tables(na_cuda_plan *plan) {
 static void lay_out_warp(na_cuda_plan *plan, int owner_buffers) {
   na_shared_layout *shared = &plan->shared;
   const int kind = plan->pass.kind, element = element_of(plan), operands = na_owner_operands(kind);
-  const int slot_bytes =
-      plan->run_owners ? (NA_TILE_OWNERS >> plan->run_shift) * plan->run_pitch : 0;
+  const int slot_bytes = plan->run_owners && kind != NA_MIX_KEYS
+                             ? (NA_TILE_OWNERS >> plan->run_shift) * plan->run_pitch
+                             : 0;
   shared->size =
       na_exchange_bytes(kind, element) + na_queued_visits(plan->width, element) * NA_VISIT_BYTES;
   shared->owner_bytes =
@@ -135,7 +139,8 @@ typedef struct search {
 // chunk if that is negative.
 static void lay_out(na_cuda_plan *plan, const search *s, int ahead) {
   na_shared_layout *shared = &plan->shared;
-  const int row = ring_row_of(plan);
+  const int row = shared->ring_row = ring_row_of(plan);
+  shared->even_line = s->tile_halo[2];
   int ring = 0;
   for (int dense = 0; dense < 2; dense++) {
     // Lines are padded so that a tile's halo runs on through the banks as if it were contiguous.
@@ -151,6 +156,7 @@ static void lay_out(na_cuda_plan *plan, const search *s, int ahead) {
   shared->ring_bytes = (ring + 127) & -128;
   lay_out_warp(plan, ahead > 0 ? 2 : 1);
   shared->size = shared->ring_bytes + row;
+  shared->owner_offsets = take(shared, NA_TILE_ROWS * NA_TILE_OWNERS * (int)sizeof(int64_t));
   shared->warps = take(shared, plan->warps * shared->warp_bytes);
   lay_out_tables(plan);
 }
@@ -290,6 +296,7 @@ static void choose_strips(na_cuda_plan *plan) {
 }
 
 int64_t na_cuda_make_plan(na_cuda_plan *plan, const na_gpu *gpu) {
+  plan->scale = (float)plan->pass.scale;
   choose_width(plan);
   choose_tile(plan);
   choose_slot_runs(plan);

@@ -11,6 +11,9 @@ enum {
   NA_TILE_OWNERS = 16,
   NA_MOST_WARPS = 8,
   NA_MOST_CHUNK_TOKENS = 511,  // keeps the kernels' division by multiplication exact
+  NA_KEPT_TOKENS = 112,        // of a patch whose pattern stays in registers; 7x7 has 100
+  NA_TILE_ROWS = 6,            // tensors that a pass may touch at its owners
+  NA_MOST_WIDENING = 3,        // tokens that a patch's lines may grow by
   NA_VISIT_BYTES = 144,
   NA_REDUCE_WARPS = 16,
 };
@@ -31,16 +34,24 @@ NA_CONSTANT int na_exchange_bytes(int kind, int element) {
 // Visits that a warp works out at once. Long rows leave less room, and have less need.
 NA_CONSTANT int na_queued_visits(int width, int element) { return width * element <= 64 ? 16 : 8; }
 
+// Whether a kernel can keep patterns, if it has tensor cores. Other arithmetic dwarfs their cost.
+NA_CONSTANT bool na_keeps_patterns(int kind, int width, int element) {
+  return kind != NA_MIX_KEYS && width <= 64 && element == 2;
+}
+
 // The warps per SM that a kernel's registers are budgeted for.
 NA_CONSTANT int na_resident_warps(int kind, int width, int element) {
   const int bytes = (kind > NA_ATTEND ? 2 : 1) * (width < 32 ? 32 : width) * element;
+  if (na_keeps_patterns(kind, width, element)) return kind > NA_ATTEND ? 8 : 12;
   return bytes <= 64 ? 16 : bytes <= 128 ? 12 : 8;
 }
 
 // Byte offsets in a block's shared memory.
 typedef struct na_shared_layout {
-  int ring_bytes;   // the ring is at 0; its last row may hang over the end
-  int pitch[2][3];  // of a chunk in the ring, for [window, dense] sweeps
+  int ring_bytes, ring_row;  // the ring is at 0; its last row may hang over the end
+  int pitch[2][3];           // of a chunk in the ring, for [window, dense] sweeps
+  int even_line;  // tokens in a patch's line, modulo 8, for which the next line meets no bank again
+  int owner_offsets;  // [NA_TILE_ROWS, owners]
   // Each warp has room to exchange a word per lane, its queue of visits, and from its own start:
   int warps, warp_bytes;
   int owners, owner_bytes, owner_buffers;  // its tile's operand rows, or rows of slots
@@ -73,8 +84,10 @@ typedef struct na_cuda_plan {
   int64_t round_visits;  // the chunks of all sweeps
 
   // Rows of slots go through shared memory in runs of this many owners; 0 leaves them in place.
+  // When keys own, each query's row is a run, and follows its operand in the ring.
   int run_owners, run_shift, run_pitch;
   na_shared_layout shared;
+  float scale;  // the pass's, which is slow to convert
 
   // What depends on the pointers is set at launch.
   int load_bytes;      // 16 or 4 when all operand rows are made of such aligned words, else 0

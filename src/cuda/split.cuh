@@ -1,7 +1,7 @@
 // The passes of the split operators.
 #pragma once
 
-#include "cuda/slots.cuh"
+#include "cuda/key_slots.cuh"
 #include "cuda/state.cuh"
 
 template <typename K>
@@ -16,13 +16,13 @@ template <typename K>
 NA_DEVICE void begin_tile(State<K, NA_DOTS> &state, const Place &at) {
   const na_window *window = at.plan.pass.window;
   set_operands<K>(state.queries, at);
-  state.slots = slot_rows_of(at, slot_buffer(at));
+  find_slot_rows(at, slot_buffer(at), state.slots.rows);
   if (window[0].causal || window[1].causal || window[2].causal) fill_empty_slots(at, state.slots);
 }
 
-template <typename K, int N>
+template <typename K, template <int> class P, int N>
 NA_DEVICE void visit_piece(State<K, NA_DOTS> &state, const Place &at, const Patch &patch,
-                           const Piece<N> &piece) {
+                           P<N> &piece) {
   real logits[1][N][4];
   dot_operands<K>(state.queries, at, piece, logits);
   finish_logits(at, patch, piece, logits[0]);
@@ -46,12 +46,12 @@ struct State<K, NA_MIX> {
 template <typename K>
 NA_DEVICE void begin_tile(State<K, NA_MIX> &state, const Place &at) {
   clear(state.sums);
-  state.slots = slot_rows_of(at, owner_buffer(at));
+  find_slot_rows(at, owner_buffer(at), state.slots.rows);
 }
 
-template <typename K, int N>
+template <typename K, template <int> class P, int N>
 NA_DEVICE void visit_piece(State<K, NA_MIX> &state, const Place &at, const Patch &patch,
-                           const Piece<N> &piece) {
+                           P<N> &piece) {
   real weights[N][4];
   move_slots<false>(at, state.slots, piece, weights);
   add_bias_sums(at, patch, piece, weights);
@@ -77,11 +77,11 @@ NA_DEVICE void begin_tile(State<K, NA_MIX_KEYS> &state, const Place &at) {
   clear(state.sums);
 }
 
-template <typename K, int N>
+template <typename K, template <int> class P, int N>
 NA_DEVICE void visit_piece(State<K, NA_MIX_KEYS> &state, const Place &at, const Patch &,
-                           const Piece<N> &piece) {
+                           P<N> &piece) {
   real weights[N][4];
-  gather_key_slots(at, state.keys, piece, weights);
+  gather_key_slots<K>(at, state.keys, piece, weights);
   mix(state.sums, weights, piece.row);
 }
 

@@ -1,12 +1,12 @@
 // What walk.cuh asks of each kind of pass. State<K> is a warp's registers during one step:
 //
 //   begin_tile(state, at)                  once the tile's operands are in shared memory
-//   visit_piece(state, at, patch, piece)   for each piece of its halo, in each round
+//   visit_piece(state, at, patch, piece)   for each Piece or KeptPiece of its halo, in each round
 //   end_round(state, at)                   after a round's last piece; false if it must be redone
 #pragma once
 
-#include "cuda/bias.cuh"
 #include "cuda/fetch.cuh"
+#include "cuda/pattern.cuh"
 #include "cuda/store.cuh"
 
 template <typename K, int KIND = K::KIND>
@@ -19,9 +19,9 @@ NA_DEVICE void set_operands(typename K::Operand (&operands)[K::OWNER_OPERANDS], 
 }
 
 // products[i] = operand i of the owners . operand i of the piece's tokens
-template <typename K, int N>
+template <typename K, template <int> class P, int N>
 NA_DEVICE void dot_operands(typename K::Operand (&operands)[K::OWNER_OPERANDS], const Place &at,
-                            const Piece<N> &piece, real (&products)[K::OWNER_OPERANDS][N][4]) {
+                            const P<N> &piece, real (&products)[K::OWNER_OPERANDS][N][4]) {
   const int *dim = at.plan.pass.dim;
   const int end = K::WIDE ? na_max(dim[0], dim[K::OWNER_OPERANDS - 1]) : 1;
   EACH (i, K::OWNER_OPERANDS) clear(products[i]);
@@ -33,8 +33,8 @@ NA_DEVICE void dot_operands(typename K::Operand (&operands)[K::OWNER_OPERANDS], 
 }
 
 // The row to mix with, for an operand that also enters dots.
-template <typename K, int N>
-NA_DEVICE int sliced_row(const Place &at, const Piece<N> &piece) {
-  if constexpr (K::WIDE) refetch<K>(at, first_element(at), false);
+template <typename K, template <int> class P, int N>
+NA_DEVICE int sliced_row(const Place &at, const P<N> &piece) {
+  if constexpr (K::WIDE) refetch<K>(at, at.first_element, false);
   return piece.row;
 }

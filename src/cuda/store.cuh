@@ -1,7 +1,7 @@
 // A tile's results, from registers to global memory, and its one real per owner.
 #pragma once
 
-#include "cuda/tile.cuh"
+#include "cuda/owners.cuh"
 
 #define PAIRWISE_DIMS 8
 #define PAIRWISE_LINKAGE NA_DEVICE
@@ -60,12 +60,10 @@ NA_DEVICE void store_sums(const Place &at, int operand, const real (&sums)[K::WI
                           const real (&factors)[2]) {
   const na_pass &pass = at.plan.pass;
   const na_view &view = pass.out[operand];
-  const Owner owner = lane_owner(at);
-  char *own_row = owner_row(at, OUT + operand, view, owner) + first_element(at) * view.dim;
+
   EACH (half, 2) {
-    char *row = shuffle_address(own_row, row_lane(half));
-    const int end =
-        shuffle(owner.exists ? pass.dim[operand] - first_element(at) : 0, row_lane(half));
+    char *row = owner_row(at, OUT + operand, row_lane(half)) + at.first_element * view.dim;
+    const int end = exists(at, row_lane(half)) ? pass.dim[operand] - at.first_element : 0;
     real values[K::WIDTH / 8][2];
     EACH (c, K::WIDTH / 8)
       EACH (j, 2) values[c][j] = sums[c][2 * half + j] * factors[half];
@@ -85,16 +83,8 @@ NA_DEVICE void store_sums(const Place &at, int operand, const real (&sums)[K::WI
 }
 
 // Writes one real for each owner, from the thread rows' `values`.
-NA_DEVICE void store_scalars(const Place &at, int row, const na_view &view,
-                             const real (&values)[2]) {
-  const Owner owner = lane_owner(at);
-  const real value = shuffle(lane_index() & 1 ? values[1] : values[0],
-                             lane_index() % 8 * 4 + lane_index() / 8 % 2);
-  if (lane_index() < 16 && owner.exists && first_element(at) == 0)
-    store_global(owner_row(at, row, view, owner), value);
-}
-
-NA_DEVICE void load_scalars(const Place &at, int row, const na_view &view, real (&values)[2]) {
-  const real value = load_global<real>(owner_row(at, row, view, lane_owner(at)));
-  EACH (half, 2) values[half] = shuffle(value, row_lane(half));
+NA_DEVICE void store_scalars(const Place &at, int row, const real (&values)[2]) {
+  const int half = lane_index() & 1;
+  if (!(lane_index() & 2) && exists(at, row_lane(half)) && at.first_element == 0)
+    store_global(owner_row(at, row, row_lane(half)), half ? values[1] : values[0]);
 }

@@ -11,7 +11,8 @@ struct Kernel {
   static constexpr bool WIDE = WIDE_, KEYS_OWN = na_keys_own(KIND);
   static constexpr int HALO_OPERANDS = na_halo_operands(KIND),
                        OWNER_OPERANDS = na_owner_operands(KIND);
-  static constexpr int RING_ROW = na_row_bytes(HALO_OPERANDS, WIDTH, ELEMENT);
+  static constexpr bool HAS_TENSOR_CORES = TENSOR_CORES;
+  static constexpr bool KEEPS = HAS_TENSOR_CORES && na_keeps_patterns(KIND, WIDTH, ELEMENT);
   static constexpr int OWNER_ROW = na_row_bytes(OWNER_OPERANDS, WIDTH, ELEMENT);
   static constexpr int QUEUE = na_queued_visits(WIDTH, ELEMENT);
   // Two sums of long rows leave registers for half a piece only.
@@ -42,10 +43,25 @@ struct Place {
   const Warp &warp;
   int visit, ring_first;
   uint32_t flags;
+  int first_element;  // of the slice of the output
 };
 
+template <typename K>
+NA_DEVICE Place place_of(const na_cuda_plan &plan, const Warp &warp, int visit, int ring_first) {
+  const uint32_t flags = VISIT(visit, flags);
+  const int slice = K::WIDTH == na_most_width(ELEMENT) ? flags >> SLICE_SHIFT : 0;
+  return {plan, warp, visit, ring_first, flags, slice * K::WIDTH};
+}
+
 NA_DEVICE bool is_dense(const Place &at) { return at.flags & DENSE; }
-NA_DEVICE int first_element(const Place &at) { return at.flags >> FIRST_ELEMENT_SHIFT; }
+
+NA_DEVICE real scale_of(const Place &at) {
+  return REAL == 4 ? at.plan.scale : (real)at.plan.pass.scale;
+}
+
+NA_DEVICE int tile_extent(const Place &at, int axis) {
+  return VISIT(at.visit, owners) >> (16 + 5 * axis) & 31;
+}
 
 // The tokens on one axis of this dilation residue.
 NA_DEVICE int token_count(const Place &at, int axis) {
@@ -55,40 +71,6 @@ NA_DEVICE int token_count(const Place &at, int axis) {
 NA_DEVICE int wrap(const na_cuda_plan &plan, uint32_t offset) {
   const uint32_t wrapped = offset - plan.shared.ring_bytes;
   return wrapped < offset ? wrapped : offset;
-}
-
-// In shared memory, the tile's operands or slots.
-NA_DEVICE int owner_buffer(const Place &at) {
-  const na_shared_layout &shared = at.plan.shared;
-  return at.warp.own + shared.owners + (at.flags & SECOND_BUFFER ? shared.owner_bytes : 0);
-}
-
-// An owner's place in its tile. One past the end of the map stands in the last real one's.
-struct Owner {
-  int position[3];
-  bool exists;
-};
-
-NA_DEVICE Owner owner_at(const Place &at, int index) {
-  const uint32_t extents = VISIT(at.visit, tile_extents);
-  Owner owner = {{}, true};
-  NA_EACH_AXIS (a) {
-    const int position = tile_position(at.plan, a, index);
-    owner.exists &= position < extent_of(extents, a);
-    owner.position[a] = na_min(position, extent_of(extents, a) - 1);
-  }
-  return owner;
-}
-
-// Lane l speaks for owner l % 16.
-NA_DEVICE Owner lane_owner(const Place &at) { return owner_at(at, lane_index()); }
-
-NA_DEVICE char *owner_row(const Place &at, int row, const na_view &view, const Owner &owner) {
-  return VISIT_ITEM(at.visit, rows, row) + na_offset(&view, owner.position);
-}
-
-NA_DEVICE char *shuffle_address(const char *address, int lane) {
-  return (char *)shuffle((unsigned long long)address, lane);
 }
 
 // The mask of a position on one axis has a bit for each owner that touches it, and a token's mask
@@ -105,7 +87,7 @@ NA_DEVICE void find_masks(const Place &at) {
     const na_window *window = &plan.pass.window[a];
     const int first = VISIT_ITEM(at.visit, patch_first, a),
               origin = VISIT_ITEM(at.visit, tile_first, a);
-    const int owners = extent_of(VISIT(at.visit, tile_extents), a), n = token_count(at, a);
+    const int owners = tile_extent(at, a), n = token_count(at, a);
     const int extent = extent_of(VISIT(at.visit, patch_extents), a);
     NA_ROLLED
     for (int i = lane_index(); i < extent; i += 32) {
@@ -114,8 +96,8 @@ NA_DEVICE void find_masks(const Place &at) {
       if (is_dense(at)) touching = {origin, origin + owners};
       const int low = na_clamp(touching.first - origin, 0, owners),
                 high = na_clamp(touching.end - origin, 0, owners);
-      const uint32_t run = (1 << (high << plan.tile_shift[a])) - (1 << (low << plan.tile_shift[a]));
-      store_shared(mask_address(at, a, i), (uint16_t)(run * plan.mask_repeat[a]));
+
+      store_shared(mask_address(at, a, i), (uint16_t)owners_between(plan, a, low, high));
     }
   }
   sync_warp();

@@ -20,12 +20,39 @@ enum VisitFlag {
   SECOND_BUFFER = 1 << 8,
   HAS_OWNERS = 1 << 9,
   LONGER = 1 << 10,     // << axis: the residue is one of the longer ones
-  NEW_MASKS = 1 << 13,  // << axis: the patch and tile differ there from the visit before
-  FIRST_ELEMENT_SHIFT = 16,
+  NEW_MASKS = 1 << 13,  // << axis: the tile meets its patch otherwise than in the visit before
+  ANY_NEW_MASKS = 7 * NEW_MASKS,
+  KEPT = 1 << 16,          // the patch is small enough for its pattern to be kept
+  SAME_PATTERN = 1 << 17,  // as in the visit before
+  SLICE_SHIFT = 18,
 };
 
 // The tensors that a pass touches at its tile, or at the first token that it fetches or visits.
-enum Row { OWNER = 0, OUT = 2, WEIGHTS = 4, D_LSE = 3, LSE = 4, DELTA = 5, HALO = 6, ROWS = 8 };
+enum Row {
+  OWNER = 0,
+  OUT = 2,
+  D_LSE = 3,
+  WEIGHTS = 4,
+  LSE = 4,
+  DELTA = 5,
+  FETCHED_WEIGHTS = 5,
+  HALO = NA_TILE_ROWS,
+  ROWS = 8
+};
+
+// Calls use(row, view) for those at its tile.
+template <typename K, typename Use>
+NA_DEVICE void for_each_tile_view(const na_pass &pass, Use use) {
+  EACH (i, K::OWNER_OPERANDS) use(OWNER + i, pass.owner[i]);
+  if (K::KIND != NA_DOTS && K::KIND != NA_ATTEND) use(OUT, pass.out[0]);
+  if (K::KIND == NA_ATTEND || K::KIND == NA_ATTEND_DKV) use(OUT + 1, pass.out[1]);
+  if (K::KIND == NA_DOTS || K::KIND == NA_MIX) use(WEIGHTS, pass.weights);
+  if (K::KIND == NA_ATTEND || K::KIND == NA_ATTEND_DQ) use(LSE, pass.lse);
+  if (K::KIND == NA_ATTEND_DQ) {
+    use(D_LSE, pass.d_lse);
+    use(DELTA, pass.delta);
+  }
+}
 
 // Offsets from an owner to a halo token for which the bias is in shared memory.
 struct alignas(16) Table {
@@ -39,7 +66,8 @@ struct alignas(16) Visit {
   Table table;
   uint32_t flags;
   int distance;  // in the ring, from the chunk before
-  uint32_t fetch_extents, patch_extents, tile_extents;
+  uint32_t fetch_extents, patch_extents;
+  uint32_t owners;  // a bit for each that exists, then the tile's extents in 5 bits each
   int fetch_offset, patch_offset;  // in the ring, from the chunk
   int patch_first[3], tile_first[3];
   int bias_cell;        // from the tile's first owner to the patch's first token
@@ -70,6 +98,12 @@ NA_DEVICE int tile_position(const na_cuda_plan &plan, int axis, int owner) {
   return owner >> plan.tile_shift[axis] & (plan.tiling.tile[axis] - 1);
 }
 
+// The owners at positions [low, high) of one axis of a tile.
+NA_DEVICE uint32_t owners_between(const na_cuda_plan &plan, int axis, int low, int high) {
+  const int shift = plan.tile_shift[axis];
+  return ((1 << (high << shift)) - (1 << (low << shift))) * plan.mask_repeat[axis];
+}
+
 // Where a visit lies. Boxes are empty past the end of a short residue.
 struct Location {
   uint32_t flags;
@@ -89,7 +123,8 @@ NA_DEVICE void locate_step(const na_cuda_plan &plan, uint64_t step, Location &at
   strip += step * plan.parts;
   at.flags |= strip < (uint64_t)plan.strips ? EXISTS : 0;
   // Strips that share cache lines are neighbours, and so run at the same time.
-  at.first_element = na_take_digit(&strip, plan.slices) * plan.width;
+  const int slice = na_take_digit(&strip, plan.slices);
+  at.first_element = slice * plan.width;
   NA_UNROLL
   for (int a = 2; a >= 0; a--) at.frame.residue[a] = na_take_digit(&strip, pass.residues[a]);
   int index[3];
@@ -105,7 +140,7 @@ NA_DEVICE void locate_step(const na_cuda_plan &plan, uint64_t step, Location &at
     at.tile.end[a] = na_min(at.tile.first[a] + plan.tiling.tile[a], at.block.end[a]);
     at.flags |= at.frame.residue[a] < pass.longer[a] ? LONGER << a : 0;
   }
-  at.flags |= at.first_element << FIRST_ELEMENT_SHIFT | (na_is_empty(&at.tile) ? 0 : HAS_OWNERS);
+  at.flags |= slice << SLICE_SHIFT | (na_is_empty(&at.tile) ? 0 : HAS_OWNERS);
 }
 
 // Visit `index` of this block.
@@ -165,7 +200,7 @@ NA_DEVICE na_box place_chunk(const na_cuda_plan &plan, const Location &at, const
   overlaps &=
       !has_changed(at.frame.batch) & !has_changed(at.sweep) & !K::WIDE & !(at.flags & DENSE);
   na_box fresh = chunk;
-  int bytes = K::RING_ROW, dropped = 0, kept = 0;
+  int bytes = plan.shared.ring_row, dropped = 0, kept = 0;
   NA_EACH_AXIS (a) {
     const int first = of_previous(chunk.first[a]), end = of_previous(chunk.end[a]);
     overlaps &= !has_changed(at.frame.residue[a]);
@@ -198,33 +233,65 @@ NA_DEVICE void place_table(const na_cuda_plan &plan, const Location &at, const n
   visit.flags |= moves ? MOVES_TABLE : 0;
 }
 
+// Lines that a border has cut short would put two of eight tokens in a row on the same banks.
+NA_DEVICE void widen_lines(const na_cuda_plan &plan, const na_box &chunk, na_box &patch) {
+  const int line = na_extent(&patch, 2),
+            more = na_min(-line & 7, (plan.shared.even_line - line) & 7);
+  if (na_is_empty(&patch) || na_volume(&patch) == line ||
+      more > na_min(NA_MOST_WIDENING, line / 4) || line + more > na_extent(&chunk, 2))
+    return;
+  patch.end[2] = na_min(patch.end[2] + more, chunk.end[2]);
+  patch.first[2] = patch.end[2] - line - more;
+}
+
 template <typename K>
 NA_DEVICE void place_patch(const na_cuda_plan &plan, const Location &at, const na_box &chunk,
                            Visit &visit) {
   const bool dense = at.flags & DENSE;
   na_box patch = chunk;
+  int inner[3] = {};  // 1 + the tile's phase in the stride, where no border shifts its windows
   if (at.flags & HAS_OWNERS) {
     const na_box halo = na_halo_of(&plan.pass, K::KEYS_OWN, dense, &at.frame, &at.tile);
     patch = na_intersect(&halo, &chunk);
+    if (K::HAS_TENSOR_CORES && !dense) widen_lines(plan, chunk, patch);
     visit.patch_extents = pack_extents(patch);
-    visit.tile_extents = pack_extents(at.tile);
+    visit.owners = 0xffff;
+    NA_EACH_AXIS (a) {
+      const na_window *window = &plan.pass.window[a];
+      const int origin = at.tile.first[a], extent = na_extent(&at.tile, a);
+      if (halo.first[a] > 0 &&
+          halo.end[a] <= na_owner_count(&plan.pass, &at.frame, a) - window->stride)
+        inner[a] = 1 + origin - na_align_to_stride(window, origin);
+      visit.owners =
+          (visit.owners & (owners_between(plan, a, 0, extent) | ~0xffffu)) | extent << (16 + 5 * a);
+    }
   }
   const bool all_new =
       (of_previous(visit.patch_extents) == 0) | has_changed((int)dense) | (lane_index() == 0);
   int in_chunk[3], in_table[3];
   NA_EACH_AXIS (a) {
-    const bool is_new =
-        all_new | has_changed(visit.patch_first[a] = patch.first[a]) | has_changed(patch.end[a]) |
-        has_changed(visit.tile_first[a] = at.tile.first[a]) | has_changed(at.flags & LONGER << a);
+    visit.patch_first[a] = patch.first[a];
+    visit.tile_first[a] = at.tile.first[a];
+    const int offset = patch.first[a] - at.tile.first[a];
+    const int place = inner[a] && !dense ? -inner[a] : at.tile.first[a];
+    const bool is_new = all_new | has_changed(offset) | has_changed(na_extent(&patch, a)) |
+                        has_changed(place) | has_changed(at.flags & LONGER << a);
     visit.flags |= is_new ? NEW_MASKS << a : 0;
     in_chunk[a] = patch.first[a] - chunk.first[a];
-    in_table[a] = patch.first[a] - at.tile.first[a] - visit.table.first[a];
+    in_table[a] = offset - visit.table.first[a];
   }
   if (!visit.patch_extents) return;
   visit.patch_offset = dot(in_chunk, plan.shared.pitch[dense]);
   if (plan.pass.bias_entries && !dense) visit.bias_cell = dot(in_table, plan.shared.table_pitch);
   visit.inverse[0] = ((1u << 20) - 1) / (na_extent(&patch, 1) * na_extent(&patch, 2)) + 1;
   visit.inverse[1] = ((1u << 20) - 1) / na_extent(&patch, 2) + 1;
+  if (K::KEEPS && plan.round_visits == 1 && !dense && na_volume(&patch) <= NA_KEPT_TOKENS &&
+      (K::KIND > NA_MIX || plan.run_owners)) {
+    // Registers go to the queue itself before its last visit is computed.
+    const bool is_same =
+        !(visit.flags & (ANY_NEW_MASKS | MOVES_TABLE)) && lane_index() < K::QUEUE - 1;
+    visit.flags |= KEPT | (is_same ? SAME_PATTERN : 0);
+  }
 }
 
 template <typename K>
@@ -234,22 +301,15 @@ NA_DEVICE void find_rows(const na_cuda_plan &plan, const Location &at, const na_
   const auto row = [&](const na_view &view, int head, const int position[3]) {
     return na_address(&view, &at.frame, head, position);
   };
-  const auto tile_row = [&](const na_view &view) {
-    return row(view, at.frame.head, at.tile.first);
-  };
+  for_each_tile_view<K>(pass, [&](int index, const na_view &view) {
+    visit.rows[index] = row(view, at.frame.head, at.tile.first);
+  });
   EACH (i, K::HALO_OPERANDS)
     visit.rows[HALO + i] =
         row(pass.halo[na_halo_index(K::KEYS_OWN, sweep.dense) + i], sweep.head, fresh.first);
-  EACH (i, K::OWNER_OPERANDS) visit.rows[OWNER + i] = tile_row(pass.owner[i]);
-  if (K::KIND != NA_DOTS && K::KIND != NA_ATTEND) visit.rows[OUT] = tile_row(pass.out[0]);
-  if (K::KIND == NA_ATTEND || K::KIND == NA_ATTEND_DKV) visit.rows[OUT + 1] = tile_row(pass.out[1]);
-  if (K::KIND == NA_DOTS || K::KIND == NA_MIX) visit.rows[WEIGHTS] = tile_row(pass.weights);
-  if (K::KIND == NA_MIX_KEYS)
+  if (K::KIND == NA_MIX_KEYS) {
     visit.rows[WEIGHTS] = row(pass.weights, sweep.query_head, visit.patch_first);
-  if (K::KIND == NA_ATTEND || K::KIND == NA_ATTEND_DQ) visit.rows[LSE] = tile_row(pass.lse);
-  if (K::KIND == NA_ATTEND_DQ) {
-    visit.rows[D_LSE] = tile_row(pass.d_lse);
-    visit.rows[DELTA] = tile_row(pass.delta);
+    visit.rows[FETCHED_WEIGHTS] = row(pass.weights, sweep.query_head, fresh.first);
   }
   if (K::KIND == NA_ATTEND_DKV) {
     visit.rows[LSE] = row(pass.lse, sweep.query_head, fresh.first);

@@ -6,33 +6,67 @@
 
 template <typename K>
 NA_DEVICE void fetch(const Place &at) {
+  const bool starts_tile = !(~at.flags & (STARTS_STEP | HAS_OWNERS));
+  if (K::KIND == NA_ATTEND_DQ && starts_tile) fetch_lse<K>(at);
   if (K::WIDE) return;  // each piece fetches for itself
   fetch_halo<K>(at, 0);
-  if (~at.flags & (STARTS_STEP | HAS_OWNERS)) return;
+  if (K::KIND == NA_MIX_KEYS && at.plan.run_owners) fetch_key_slots<K>(at);
+  if (!starts_tile) return;
   if constexpr (K::OWNER_OPERANDS > 0) fetch_owners<K>(at, 0);
   if (K::KIND == NA_MIX && at.plan.run_owners) move_runs<false>(at, owner_buffer(at));
 }
 
+template <typename K>
+NA_DEVICE void visit_patch(const Place &at, State<K> &state) {
+  const Patch patch = patch_of(at);
+  int first = 0;
+  NA_ROLLED
+  for (; K::WHOLE_PIECES && first + 16 < patch.tokens; first += 32) {
+    Piece<4> piece = find_piece<4>(at, patch, first);
+    visit_piece(state, at, patch, piece);
+  }
+  NA_ROLLED
+  for (; first < patch.tokens; first += 16) {
+    Piece<2> piece = find_piece<2>(at, patch, first);
+    visit_piece(state, at, patch, piece);
+    if (K::WHOLE_PIECES) break;
+  }
+}
+
+template <typename K>
+NA_DEVICE void visit_pattern(const Place &at, State<K> &state, Pattern &pattern) {
+  const int first_row = at.ring_first + VISIT(at.visit, patch_offset);
+  for_each_kept(pattern, [&](auto &piece, int) {
+    piece.row = shared_start() + wrap(at.plan, first_row + piece.offset);
+    if constexpr (K::KEEPS) visit_piece(state, at, Patch{}, piece);
+  });
+}
+
 // False if the tile's output must be redone.
 template <typename K>
-NA_DEVICE bool compute(Place at, State<K> &state) {
-  if (at.flags & STARTS_STEP) begin_tile(state, at);
-  find_masks<K>(at);
-  if constexpr (K::KIND <= NA_MIX) find_first_slots(at, state.slots.first);
-  const Patch patch = patch_of(at);
+NA_DEVICE bool compute(Place at, State<K> &state, Pattern &pattern) {
+  if (at.flags & ANY_NEW_MASKS) {
+    find_masks<K>(at);
+    if constexpr (K::KIND <= NA_MIX) find_first_slots(at, state.slots.first);
+  }
+  if (K::KEEPS && at.flags & KEPT && !pattern.tokens) keep_pattern<K>(at, pattern);
   for (;;) {
-    int first = 0;
-    NA_ROLLED
-    for (; K::WHOLE_PIECES && first + 16 < patch.tokens; first += 32)
-      visit_piece(state, at, patch, find_piece<4>(at, patch, first));
-    NA_ROLLED
-    for (; first < patch.tokens; first += 16) {
-      visit_piece(state, at, patch, find_piece<2>(at, patch, first));
-      if (K::WHOLE_PIECES) break;
+    if (at.flags & STARTS_STEP) begin_tile(state, at);
+    if (K::KEEPS && at.flags & KEPT) {
+      visit_pattern(at, state, pattern);
+    } else {
+      visit_patch(at, state);
+      pattern = {};  // which frees its registers above
     }
-    if (at.flags & ENDS_ROUND && !end_round(state, at)) return false;
-    if (K::KIND != NA_ATTEND_DQ || ~at.flags & (FIRST_ROUND | LAST_ROUND)) return true;
-    at.flags &= ~FIRST_ROUND;
+    if (at.flags & ENDS_ROUND && !end_round(state, at)) {
+      // The lse is right only if pairs are masked by selection.
+      if (K::KIND != NA_ATTEND || !K::KEEPS || !(at.flags & KEPT)) return false;
+      at.flags &= ~KEPT;
+    } else if (K::KIND == NA_ATTEND_DQ && !(~at.flags & (FIRST_ROUND | LAST_ROUND))) {
+      at.flags &= ~(FIRST_ROUND | STARTS_STEP);
+    } else {
+      return true;
+    }
   }
 }
 
@@ -42,6 +76,8 @@ NA_DEVICE void walk(const na_cuda_plan &plan) {
   const Warp warp = find_warp(plan);
   const int queue = warp.own + na_exchange_bytes(K::KIND, ELEMENT);
   State<K> state = {};
+  Pattern pattern = {};
+  list_owner_offsets<K>(plan);
   if (sums_bias<K>(plan)) clear_bias_sums(plan);
   int64_t index = -1;
   const int last_queued = queue + (K::QUEUE - 1) * NA_VISIT_BYTES;
@@ -49,21 +85,31 @@ NA_DEVICE void walk(const na_cuda_plan &plan) {
   bool arrived = false;
   NA_ROLLED
   for (;;) {
-    if (visit == last_queued) queue_visits<K>(plan, visit = queue, index);
+    if (visit == last_queued) {
+      queue_visits<K>(plan, visit = queue, index);
+      pattern = {};
+    }
     wait_copies();
     sync_block();
     const int next_visit = visit + NA_VISIT_BYTES;
-    const Place next = {plan, warp, next_visit,
-                        wrap(plan, ring_first + VISIT(next_visit, distance)),
-                        VISIT(next_visit, flags)};
+    const Place next =
+        place_of<K>(plan, warp, next_visit, wrap(plan, ring_first + VISIT(next_visit, distance)));
     const bool fetches = next.flags & EXISTS && (!arrived || next.flags & FITS);
     if (fetches) fetch<K>(next);
-    const Place now = {plan, warp, visit, ring_first, VISIT(visit, flags)};
-    if (arrived && now.flags & HAS_OWNERS && !compute<K>(now, state)) redo_tile(plan, index);
+    const Place now = place_of<K>(plan, warp, visit, ring_first);
+    const bool is_done = !arrived || !(now.flags & HAS_OWNERS) || compute<K>(now, state, pattern);
+    if (K::KEEPS && pattern.tokens && !(next.flags & SAME_PATTERN)) drop_pattern<K>(now, pattern);
+    if (!is_done) {
+      redo_tile(plan, index);
+      pattern = {};
+    }
     if (!(next.flags & EXISTS)) break;
     arrived = fetches;
     if (!fetches) continue;
-    if (next.flags & MOVES_TABLE) move_table<K>(plan, visit, next_visit);
+    if (next.flags & MOVES_TABLE) {
+      move_table<K>(plan, visit, next_visit);
+      pattern = {};
+    }
     index++;
     visit = next_visit;
     ring_first = next.ring_first;
