@@ -363,7 +363,7 @@ static void add_attention_gradients(builder *b) {
   pass->out[0] = map_view(b, pass, &grads->query);
   na_cpu_plan *offered = offer_key_gradients(b, pass);
   end_pass(b, &grads->rpb);
-  const int real_size = na_element_size(tensors->lse.dtype);
+
   if (offered && offered->gives_key_gradients) {
     if (!b->has_queries || pass->dtype == tensors->lse.dtype || na_product(offered->colours) == 1)
       return;
@@ -373,8 +373,10 @@ static void add_attention_gradients(builder *b) {
     }
     return;
   }
-  char *delta = reserve(b, queries * real_size);
-  pass->delta = workspace_view(b, pass, delta, real_size);
+  // A GPU puts the lse before each delta, so that the keys fetch both at once.
+  const int delta_size = na_element_size(tensors->lse.dtype) * (b->gpu ? 2 : 1);
+  char *delta = reserve(b, queries * delta_size);
+  pass->delta = workspace_view(b, pass, delta, delta_size);
 
   for (int additional = 0; additional <= (b->sizes->additional > 0); additional++) {
     pass = begin_pass(b, NA_ATTEND_DKV, b->sizes->dim, b->sizes->value_dim);
@@ -387,7 +389,7 @@ static void add_attention_gradients(builder *b) {
     pass->halo[0] = map_view(b, pass, &tensors->query);
     pass->halo[1] = map_view(b, pass, &grads->output);
     pass->lse = map_view(b, pass, &tensors->lse);
-    pass->delta = workspace_view(b, pass, delta, real_size);
+    pass->delta = workspace_view(b, pass, delta, delta_size);
     if (!additional) set_bias(b, pass, &tensors->rpb);
     set_key_gradient(b, pass, 0, d_key);
     set_key_gradient(b, pass, 1, d_value);

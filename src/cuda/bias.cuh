@@ -50,6 +50,7 @@ NA_DEVICE void clear_bias_sums(const na_cuda_plan &plan) {
 template <typename K>
 NA_DEVICE void flush_bias_sums(const na_cuda_plan &plan, const Table &table) {
   if (table.head < 0) return;
+  const int copies = plan.shared.sum_copies;
   for_each_cell<K>(plan, table, [&](int cell, const int index[3]) {
     char *partial = partial_bias_sum(plan, index[0] * na_bias_pitch(&plan.pass, 0) +
                                                index[1] * na_bias_pitch(&plan.pass, 1) + index[2]);
@@ -57,8 +58,10 @@ NA_DEVICE void flush_bias_sums(const na_cuda_plan &plan, const Table &table) {
     NA_ROLLED
     for (int warp = 0; warp < plan.warps; warp++) {
       NA_ROLLED
-      for (int copy = 0; copy < plan.shared.sum_copies; copy++) {
-        const int at = sum_address(plan.shared, warp, cell) + copy * REAL;
+      for (int copy = 0; copy < copies; copy++) {
+        // Lanes start on different copies, and so on different banks.
+        const int turned = (copy + lane_index() * copies / 32) & (copies - 1);
+        const int at = sum_address(plan.shared, warp, cell) + turned * REAL;
         sum += load_shared<real>(at);
         store_shared(at, (real)0);
       }
@@ -82,19 +85,27 @@ NA_DEVICE_OUTLINE void move_table(const na_cuda_plan &plan, int visit, int next_
   });
 }
 
+NA_DEVICE bool has_bias(const Place &at) { return at.plan.pass.bias_entries && !is_dense(at); }
+
+// Calls use(n, i, inside, bias) for each of this thread's pairs.
+template <int N, typename Use>
+NA_DEVICE void for_each_bias(const Place &at, const Patch &patch, const Piece<N> &piece, Use use) {
+  const na_shared_layout &shared = at.plan.shared;
+  const int own_column =
+      shared_start() + shared.bias + dot(piece.position, shared.table_pitch) * REAL;
+  for_each_pair(at, piece, own_column, [&](int n, int i, bool inside, int column) {
+    use(n, i, inside, load_shared<real>(column + patch.bias_rows[i / 2]));
+  });
+}
+
 // logits = scale * logits + bias inside the windows, and -inf outside.
 template <int N>
 NA_DEVICE void finish_logits(const Place &at, const Patch &patch, const Piece<N> &piece,
                              real (&logits)[N][4]) {
-  const na_shared_layout &shared = at.plan.shared;
   const real scale = scale_of(at);
-  if (at.plan.pass.bias_entries && !is_dense(at)) {
-    const int own_column =
-        shared_start() + shared.bias + dot(piece.position, shared.table_pitch) * REAL;
-    for_each_pair(at, piece, own_column, [&](int n, int i, bool inside, int column) {
-      const real logit =
-          real_fma(logits[n][i], scale, load_shared<real>(column + patch.bias_rows[i / 2]));
-      logits[n][i] = inside ? logit : -INFINITY;
+  if (has_bias(at)) {
+    for_each_bias(at, patch, piece, [&](int n, int i, bool inside, real bias) {
+      logits[n][i] = inside ? real_fma(logits[n][i], scale, bias) : -INFINITY;
     });
     return;
   }
@@ -123,8 +134,8 @@ NA_DEVICE void add_bias_sums(const Place &at, const Patch &patch, const Piece<N>
   for (int turn = 0; turn < 4; turn += copies) {
     for_each_pair(at, piece, own_column, [&](int n, int i, bool inside, int column) {
       const int cell = column + rows[i / 2];
-      if (inside && (group & -copies) == turn)
-        store_shared(cell, load_shared<real>(cell) + gradients[n][i]);
+      const bool active = inside && (group & -copies) == turn;
+      store_shared(cell, load_shared<real>(cell, active) + gradients[n][i], active);
       if (i / 2) sync_warp();
     });
   }

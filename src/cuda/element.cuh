@@ -36,6 +36,7 @@ typedef uint16_t element;
   for (int i = 0; (i) < (count); (i)++)
 
 constexpr int ELEMENT = sizeof(element), REAL = sizeof(real);
+constexpr float LOG2_E = 1.44269504f;
 constexpr real REAL_MAX = REAL == 4 ? FLT_MAX : DBL_MAX;
 
 template <typename T, int COUNT>
@@ -70,7 +71,7 @@ NA_DEVICE void store_element(int dtype, char *address, real value) {
   }
 }
 
-NA_DEVICE real real_exp(real x) { return REAL == 4 ? fast_exp2(x * 1.44269504f) : exp(x); }
+NA_DEVICE real real_exp(real x) { return REAL == 4 ? fast_exp2(x * LOG2_E) : exp(x); }
 NA_DEVICE real real_log(real x) { return REAL == 4 ? fast_log2(x) * 0.693147181f : log(x); }
 NA_DEVICE real real_inverse(real x) { return REAL == 4 ? fast_inverse(x) : 1 / x; }
 NA_DEVICE real real_max(real a, real b) { return REAL == 4 ? fmaxf(a, b) : fmax(a, b); }

@@ -16,16 +16,15 @@ NA_DEVICE void begin_tile(State<K, NA_ATTEND> &state, const Place &at) {
   set_operands<K>(state.queries, at);
   clear(state.sums);
   EACH (half, 2) {
-    state.maximum[half] = -REAL_MAX;
+    state.maximum[half] = K::IS_UNSHIFTED && at.flags & KEPT ? 0 : -REAL_MAX;
     state.total[half] = 0;
   }
 }
 
+// Turns products into weights, and rescales what earlier pieces gave.
 template <typename K, template <int> class P, int N>
-NA_DEVICE void visit_piece(State<K, NA_ATTEND> &state, const Place &at, const Patch &patch,
-                           P<N> &piece) {
-  real products[1][N][4], (&weights)[N][4] = products[0];
-  dot_operands<K>(state.queries, at, piece, products);
+NA_DEVICE void exponentiate(State<K, NA_ATTEND> &state, const Place &at, const Patch &patch,
+                            const P<N> &piece, real (&weights)[N][4]) {
   finish_logits(at, patch, piece, weights);
   real largest[2] = {state.maximum[0], state.maximum[1]};
   EACH (n, N)
@@ -42,8 +41,23 @@ NA_DEVICE void visit_piece(State<K, NA_ATTEND> &state, const Place &at, const Pa
     }
   }
   EACH (n, N)
-    EACH (i, 4)
-      state.total[i / 2] += weights[n][i] = real_exp(weights[n][i] - state.maximum[i / 2]);
+    EACH (i, 4) weights[n][i] = real_exp(weights[n][i] - state.maximum[i / 2]);
+}
+
+template <typename K, template <int> class P, int N>
+NA_DEVICE void visit_piece(State<K, NA_ATTEND> &state, const Place &at, const Patch &patch,
+                           P<N> &piece) {
+  real products[1][N][4], (&weights)[N][4] = products[0];
+  dot_operands<K>(state.queries, at, piece, products);
+  if constexpr (K::IS_UNSHIFTED && P<N>::IS_KEPT) {
+    EACH (n, N)
+      EACH (i, 4)
+        weights[n][i] = fast_exp2(real_fma(weights[n][i], scale_of(at) * LOG2_E, piece.bias[n][i]));
+  } else {
+    exponentiate(state, at, patch, piece, weights);
+  }
+  EACH (n, N)
+    EACH (i, 4) state.total[i / 2] += weights[n][i];
   mix(state.sums, weights, piece.row + K::OPERAND_BYTES);
 }
 
@@ -53,10 +67,13 @@ NA_DEVICE bool end_round(State<K, NA_ATTEND> &state, const Place &at) {
   EACH (half, 2) {
     totals[half] = row_sum(state.total[half]);
     factors[half] = totals[half] == 0 ? 0 : real_inverse(totals[half]);
+    const bool is_in_range = totals[half] > 0x1p-40f && totals[half] < 0x1p100f;
+    if (K::IS_UNSHIFTED && at.flags & KEPT && !is_in_range && exists(at, row_lane(half)))
+      state.sums[0][0] = NAN;
   }
   if (at.plan.pass.lse.data) {
-    store_scalars(at, LSE,
-                  {state.maximum[0] + real_log(totals[0]), state.maximum[1] + real_log(totals[1])});
+    store_scalars<real>(
+        at, LSE, {state.maximum[0] + real_log(totals[0]), state.maximum[1] + real_log(totals[1])});
   }
   if (!is_finite(state.sums)) return false;
   store_sums<K>(at, 1, state.sums, factors);
@@ -142,7 +159,9 @@ NA_DEVICE bool end_round(State<K, NA_ATTEND_DQ> &state, const Place &at) {
     if (pass.d_lse.data)
       state.rest[half] -= load_global<real>(owner_row(at, D_LSE, row_lane(half)));
   }
-  store_scalars(at, DELTA, {state.centre[0] + state.rest[0], state.centre[1] + state.rest[1]});
+  store_scalars<Run<real, 2>>(at, DELTA,
+                              {{{state.lse[0], state.centre[0] + state.rest[0]}},
+                               {{state.lse[1], state.centre[1] + state.rest[1]}}});
   return true;
 }
 
@@ -164,9 +183,8 @@ NA_DEVICE void visit_piece(State<K, NA_ATTEND_DKV> &state, const Place &at, cons
   real products[2][N][4], (&weights)[N][4] = products[0], (&d_logits)[N][4] = products[1];
   dot_operands<K>(state.operands, at, piece, products);
   finish_logits(at, patch, piece, weights);
-  Run<real, 2> own = load_shared<Run<real, 2>>(piece.row + 2 * K::OPERAND_BYTES), queries[N][2];
-  if (own.values[0] == -INFINITY) own.values[0] = 0;
-  exchange(at, own, queries);
+  Run<real, 2> queries[N][2];
+  exchange(at, load_shared<Run<real, 2>>(piece.row + 2 * K::OPERAND_BYTES), queries);
   EACH (n, N)
     EACH (j, 2) {
       const real lse = queries[n][j].values[0], delta = queries[n][j].values[1];

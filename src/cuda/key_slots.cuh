@@ -9,23 +9,23 @@ template <typename K>
 NA_DEVICE void fetch_key_slots(const Place &at) {
   const na_cuda_plan &plan = at.plan;
   const char *first = VISIT_ITEM(at.visit, rows, FETCHED_WEIGHTS);
-  for_each_fetched<K, 4>(
-      at, plan.pass.weights, first, lane_index() / 8, [&](int row, const char *slots) {
-        const int phase = (int)((uintptr_t)slots & 15), bytes = plan.pass.slots * ELEMENT;
-        const int staged = row + K::OPERAND_BYTES + phase;
-        NA_ROLLED
-        for (int word = lane_index() % 8 * 16 - phase; word < bytes; word += 128) {
-          const uintptr_t source = (uintptr_t)slots + word;
-          if (source >= (uintptr_t)plan.weights_first &&
-              source + 16 <= (uintptr_t)plan.weights_end) {
-            copy_async<16>(staged + word, slots + word);
-            continue;
-          }
-          NA_ROLLED
-          for (int byte = na_max(word, 0); byte < na_min(word + 16, bytes); byte += ELEMENT)
-            store_shared(staged + byte, load_global<element>(slots + byte));
-        }
-      });
+  for_each_fetched<8>(at, [&](int row, const int(&position)[3]) {
+    const char *slots = row_at(first, plan.pass.weights, position);
+    const int phase = (int)((uintptr_t)slots & 15), bytes = plan.pass.slots * ELEMENT;
+    const int staged = row + K::OPERAND_BYTES + phase;
+    NA_ROLLED
+    for (int word = lane_index() % 8 * 16 - phase, done = 0; done < plan.staged_bytes;
+         word += 128, done += 128) {
+      const uintptr_t source = (uintptr_t)slots + word;
+      const bool is_within =
+          source >= (uintptr_t)plan.weights_first && source + 16 <= (uintptr_t)plan.weights_end;
+      copy_async<16>(staged + word, (const char *)source, is_within && word < bytes);
+      if (is_within) continue;
+      NA_ROLLED
+      for (int byte = na_max(word, 0); byte < na_min(word + 16, bytes); byte += ELEMENT)
+        store_shared(staged + byte, load_global<element>(slots + byte));
+    }
+  });
 }
 
 NA_DEVICE void find_key_terms(const Place &at, uint64_t (&keys)[2]) {
@@ -52,20 +52,19 @@ NA_DEVICE T query_term(const Place &at, const Piece<N> &piece, T row) {
 template <typename K, int N>
 NA_DEVICE void gather_key_slots(const Place &at, const uint64_t (&keys)[2], const Piece<N> &piece,
                                 real (&weights)[N][4]) {
-  const unsigned long long row = (uintptr_t)VISIT_ITEM(at.visit, rows, WEIGHTS) +
-                                 na_offset(&at.plan.pass.weights, piece.position);
+  const unsigned long long row =
+      (uintptr_t)row_at(VISIT_ITEM(at.visit, rows, WEIGHTS), at.plan.pass.weights, piece.position);
   if (at.plan.run_owners) {
     const uint32_t staged = piece.row + K::OPERAND_BYTES + ((uint32_t)row & 15);
     for_each_pair(
         at, piece, query_term(at, piece, staged), [&](int n, int i, bool inside, uint32_t term) {
-          weights[n][i] =
-              widen(inside ? load_shared<element>((int)(term + (uint32_t)keys[i / 2])) : 0);
+          weights[n][i] = widen(load_shared<element>((int)(term + (uint32_t)keys[i / 2]), inside));
         });
     return;
   }
   for_each_pair(at, piece, query_term(at, piece, row),
                 [&](int n, int i, bool inside, unsigned long long term) {
                   weights[n][i] =
-                      inside ? widen(load_global<element>((const char *)(term + keys[i / 2]))) : 0;
+                      widen(load_global<element>((const char *)(term + keys[i / 2]), inside));
                 });
 }

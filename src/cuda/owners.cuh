@@ -4,10 +4,6 @@
 
 #include "cuda/tile.cuh"
 
-NA_DEVICE int owner_offset_address(const na_cuda_plan &plan, int row, int owner) {
-  return shared_start() + plan.shared.owner_offsets + (row * NA_TILE_OWNERS + owner) * 8;
-}
-
 // Needs a barrier after.
 template <typename K>
 NA_DEVICE void list_owner_offsets(const na_cuda_plan &plan) {
@@ -17,6 +13,9 @@ NA_DEVICE void list_owner_offsets(const na_cuda_plan &plan) {
   for_each_tile_view<K>(plan.pass, [&](int row, const na_view &view) {
     store_shared(owner_offset_address(plan, row, thread_index()), na_offset(&view, position));
   });
+  store_shared(owner_offset_address(plan, NA_TILE_ROWS, thread_index()),
+               SharedOffsets{dot(position, plan.shared.table_pitch) * REAL,
+                             plan.run_offsets[thread_index()]});
 }
 
 // Whether an owner is within the map.

@@ -9,8 +9,9 @@
 // Members that a kernel never reads take no registers.
 template <int N>
 struct KeptPiece {
+  static constexpr bool IS_KEPT = true;
   int offset, row;  // of this lane's token: from the patch's first, and in the ring
-  real bias[N][4];  // -inf outside the windows
+  real bias[N][4];  // -inf outside the windows; in base 2 if IS_UNSHIFTED
   real bias_sums[N][4];
   uint32_t columns[N][2];  // see find_slot_columns
 };
@@ -35,7 +36,14 @@ template <typename K, int N>
 NA_DEVICE void keep_piece(const Place &at, const Patch &patch, int first, KeptPiece<N> &kept) {
   const Piece<N> piece = find_piece<N>(at, patch, first);
   kept.offset = dot(piece.position, at.plan.shared.pitch[0]);
-  if constexpr (K::KIND != NA_MIX) finish_logits(at, patch, piece, kept.bias);
+  const auto keep = [&](int n, int i, bool inside, auto bias) {
+    kept.bias[n][i] = !inside ? -INFINITY : K::IS_UNSHIFTED ? bias * LOG2_E : bias;
+  };
+  if (K::KIND != NA_MIX && has_bias(at)) {
+    for_each_bias(at, patch, piece, keep);
+  } else if (K::KIND > NA_MIX) {
+    for_each_pair(at, piece, 0, keep);
+  }
   if constexpr (K::KIND <= NA_MIX) find_slot_columns(at, piece, kept.columns);
 }
 

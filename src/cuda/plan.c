@@ -1,5 +1,6 @@
 // Chooses the block of tiles, and how its halo goes through shared memory, by a cost model.
 #include <math.h>
+#include <string.h>
 
 #include "cuda/launch.h"
 
@@ -12,6 +13,8 @@ enum {
   RESERVED_SHARED = 1024,  // that the system keeps for each block
   MOST_STAGED_SLOT_BYTES = 6 << 10,
   MOST_RING_SLOT_BYTES = 208,  // of a row; longer ones would leave no room for a block's halo
+  MOST_RUN_OWNERS = 4,         // more would meet on the banks
+  FAR_ON_BANKS = 14,           // bytes that four lanes' slots span
   WHOLE_TABLE_CELLS = 1024,
   MOST_SUM_TABLE_BYTES = 6 << 10,
   WANTED_BLOCKS = 8 * NA_FEWEST_BLOCKS,
@@ -25,7 +28,7 @@ static int real_of(const na_cuda_plan *plan) {
 
 static int ring_row_of(const na_cuda_plan *plan) {
   const int bytes = na_row_bytes(na_halo_operands(plan->pass.kind), plan->width, element_of(plan));
-  return plan->pass.kind == NA_MIX_KEYS ? bytes + (plan->run_pitch & -32) : bytes;
+  return plan->pass.kind == NA_MIX_KEYS ? bytes + (plan->staged_bytes & -32) : bytes;
 }
 
 static void choose_width(na_cuda_plan *plan) {
@@ -54,23 +57,61 @@ static void choose_tile(na_cuda_plan *plan) {
   }
 }
 
+// Pads `bytes` to `target` modulo `period`, a power of two.
+static int pad_to(int bytes, int target, int period) {
+  return bytes + ((target - bytes) & (period - 1));
+}
+
+// How near two rows come on the banks, in bytes, if one of `count` starts `pitch` after another.
+static int bank_distance(const int *starts, int count, int pitch) {
+  int least = FAR_ON_BANKS;
+  for (int i = 0; i < count * count; i++) {
+    const int gap = (starts[i / count] + pitch - starts[i % count]) & 127;
+    least = na_min(least, na_min(gap, 128 - gap));
+  }
+  return least;
+}
+
+// Places a tile's rows of slots, one bit of the owner's index at a time. Rows keep their distance
+// modulo 16, runs share no word, and eight owners find one token's slots on different banks.
+static void place_runs(na_cuda_plan *plan, int row) {
+  const na_pass *pass = &plan->pass;
+  int *offsets = plan->run_offsets, first_slots[NA_TILE_OWNERS] = {0};
+  for (int count = 1, axis = 2; count < NA_TILE_OWNERS; count *= 2) {
+    while (count >= plan->tiling.tile[axis] << plan->tile_shift[axis]) axis--;
+    const int tokens = count >> plan->tile_shift[axis];
+    const int shift = tokens * na_slot_pitch(pass, axis) * element_of(plan);
+    int best = offsets[count - 1] + row;
+    if (count >= plan->run_owners) {
+      const int first = best = pad_to(best + 15, (int)(tokens * pass->weights.axis[axis] % 16), 16);
+      for (int pitch = first; count < 8 && pitch < first + 128; pitch += 16) {
+        if (bank_distance(first_slots, count, pitch - shift) >
+            bank_distance(first_slots, count, best - shift))
+          best = pitch;
+      }
+    }
+    for (int i = 0; i < count; i++) {
+      offsets[count + i] = offsets[i] + best;
+      first_slots[count + i] = first_slots[i] + best - shift;
+    }
+  }
+}
+
 // Rows of slots are seldom aligned, but a run of them can move in 16-byte words all the same.
 static void choose_slot_runs(na_cuda_plan *plan) {
   const na_pass *pass = &plan->pass;
   const bool keys_own = na_keys_own(pass->kind);
   const int64_t row = ((int64_t)pass->slots + (keys_own ? 0 : pass->additional)) * element_of(plan);
-  plan->run_owners = plan->run_pitch = 0;
+  plan->run_owners = plan->staged_bytes = 0;
+  memset(plan->run_offsets, 0, sizeof plan->run_offsets);
   if (pass->kind > NA_MIX_KEYS || pass->additional_own || pass->weights.dim != element_of(plan) ||
       row > (keys_own ? MOST_RING_SLOT_BYTES : MOST_STAGED_SLOT_BYTES / NA_TILE_OWNERS))
     return;
-  plan->run_owners = !keys_own && pass->weights.axis[2] == row ? plan->tiling.tile[2] : 1;
-  plan->run_shift = __builtin_ctz((unsigned)plan->run_owners);
-  plan->run_pitch = (int)na_round_up(plan->run_owners * row + 16 - element_of(plan), 16);
-}
-
-// Pads `bytes` to `target` modulo `period`, a power of two.
-static int pad_to(int bytes, int target, int period) {
-  return bytes + ((target - bytes) & (period - 1));
+  plan->run_owners =
+      !keys_own && pass->weights.axis[2] == row ? na_min(plan->tiling.tile[2], MOST_RUN_OWNERS) : 1;
+  if (!keys_own) place_runs(plan, (int)row);
+  const int last = keys_own ? 0 : plan->run_offsets[NA_TILE_OWNERS - 1];
+  plan->staged_bytes = (int)na_round_up(last + row + 16 - element_of(plan), 16);
 }
 
 static int take(na_shared_layout *shared, int bytes) {
@@ -91,11 +132,14 @@ static void lay_out_tables(na_cuda_plan *plan) {
       shared->table[a] =
           na_min(shared->table[a], plan->tiling.chunk[0][a] + plan->tiling.block[a] - 1);
   }
-  // Eight owners then add to eight different groups of banks.
-  const bool pad = pass->sums_bias && shared->table[1] > 1;
+  // Eight owners then add to eight different groups of banks, or two lines of them read from
+  // different banks.
+  const int line = shared->table[2];
   shared->table_pitch[2] = 1;
-  shared->table_pitch[1] =
-      pad ? pad_to(shared->table[2], plan->tiling.tile[2], 8) : shared->table[2];
+  shared->table_pitch[1] = shared->table[1] == 1 ? line
+                           : pass->sums_bias     ? pad_to(line, plan->tiling.tile[2], 8)
+                           : line > 22           ? pad_to(line, 16, 32)
+                                                 : line;
   shared->table_pitch[0] = shared->table[1] * shared->table_pitch[1];
   shared->table_cells = shared->table[0] * shared->table_pitch[0];
   const int bytes = shared->table_cells * real_of(plan);
@@ -112,9 +156,7 @@ static void lay_out_tables(na_cuda_plan *plan) {
 static void lay_out_warp(na_cuda_plan *plan, int owner_buffers) {
   na_shared_layout *shared = &plan->shared;
   const int kind = plan->pass.kind, element = element_of(plan), operands = na_owner_operands(kind);
-  const int slot_bytes = plan->run_owners && kind != NA_MIX_KEYS
-                             ? (NA_TILE_OWNERS >> plan->run_shift) * plan->run_pitch
-                             : 0;
+  const int slot_bytes = kind == NA_MIX_KEYS ? 0 : plan->staged_bytes;
   shared->size =
       na_exchange_bytes(kind, element) + na_queued_visits(plan->width, element) * NA_VISIT_BYTES;
   shared->owner_bytes =
@@ -140,7 +182,7 @@ typedef struct search {
 static void lay_out(na_cuda_plan *plan, const search *s, int ahead) {
   na_shared_layout *shared = &plan->shared;
   const int row = shared->ring_row = ring_row_of(plan);
-  shared->even_line = s->tile_halo[2];
+
   int ring = 0;
   for (int dense = 0; dense < 2; dense++) {
     // Lines are padded so that a tile's halo runs on through the banks as if it were contiguous.
@@ -149,14 +191,14 @@ static void lay_out(na_cuda_plan *plan, const search *s, int ahead) {
     for (int a = 2; a >= 0; a--) {
       pitch[a] = chunk[a] > 1 ? pad_to(bytes, run, 128) : bytes;
       bytes = chunk[a] * pitch[a];
-      run *= dense ? chunk[a] : na_min(chunk[a], s->tile_halo[a]);
+      run *= dense ? chunk[a] : na_min(chunk[a], a == 2 ? shared->even_line : s->tile_halo[a]);
     }
     ring = na_max(ring, ahead < 0 ? 2 * bytes : bytes + (dense ? 0 : ahead * pitch[plan->major]));
   }
   shared->ring_bytes = (ring + 127) & -128;
   lay_out_warp(plan, ahead > 0 ? 2 : 1);
   shared->size = shared->ring_bytes + row;
-  shared->owner_offsets = take(shared, NA_TILE_ROWS * NA_TILE_OWNERS * (int)sizeof(int64_t));
+  shared->owner_offsets = take(shared, (NA_TILE_ROWS + 1) * NA_TILE_OWNERS * (int)sizeof(int64_t));
   shared->warps = take(shared, plan->warps * shared->warp_bytes);
   lay_out_tables(plan);
 }
@@ -219,7 +261,8 @@ static double cost_of(const na_cuda_plan *plan, const search *s, staging mode) {
   // Without fetching ahead, only other blocks hide the wait, and a one-step strip has none to do.
   const double waiting =
       mode == RING && tiling->blocks[plan->major] > 1 ? 1 + 0.5 / na_max(blocks, 1) : 1;
-  return (2 * (owners + fetched) * (ring_row_of(plan) - 16) + work) * waiting / occupancy;
+  return (2 * (owners + fetched) * (ring_row_of(plan) - 16) + work) * waiting /
+         (occupancy * occupancy);
 }
 
 static void choose_block(na_cuda_plan *plan, const na_gpu *gpu) {
@@ -235,6 +278,12 @@ static void choose_block(na_cuda_plan *plan, const na_gpu *gpu) {
     for (int n = 1; n <= na_min(most, s.tiles[a]); n++)
       s.halo[a][n] = na_widest_halo(pass, a, n * tile);
   }
+  const na_frame frame = {0};
+  const int middle = (s.tiles[2] - 1) / 2 * plan->tiling.tile[2];
+  const int last = na_min(middle + plan->tiling.tile[2], na_longest_count(pass, 2)) - 1;
+  plan->shared.even_line =
+      na_reach(pass, na_keys_own(pass->kind), pass->additional_own, &frame, 2, last).end -
+      na_reach(pass, na_keys_own(pass->kind), pass->additional_own, &frame, 2, middle).first;
   int tiles[3], best[3] = {1, 1, 1};
   staging best_mode = STREAM;
   double best_cost = INFINITY;

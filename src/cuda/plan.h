@@ -14,7 +14,7 @@ enum {
   NA_KEPT_TOKENS = 112,        // of a patch whose pattern stays in registers; 7x7 has 100
   NA_TILE_ROWS = 6,            // tensors that a pass may touch at its owners
   NA_MOST_WIDENING = 3,        // tokens that a patch's lines may grow by
-  NA_VISIT_BYTES = 144,
+  NA_VISIT_BYTES = 160,
   NA_REDUCE_WARPS = 16,
 };
 
@@ -36,7 +36,7 @@ NA_CONSTANT int na_queued_visits(int width, int element) { return width * elemen
 
 // Whether a kernel can keep patterns, if it has tensor cores. Other arithmetic dwarfs their cost.
 NA_CONSTANT bool na_keeps_patterns(int kind, int width, int element) {
-  return kind != NA_MIX_KEYS && width <= 64 && element == 2;
+  return kind != NA_MIX_KEYS && width <= (kind == NA_MIX ? 32 : 64) && element == 2;
 }
 
 // The warps per SM that a kernel's registers are budgeted for.
@@ -51,7 +51,7 @@ typedef struct na_shared_layout {
   int ring_bytes, ring_row;  // the ring is at 0; its last row may hang over the end
   int pitch[2][3];           // of a chunk in the ring, for [window, dense] sweeps
   int even_line;  // tokens in a patch's line, modulo 8, for which the next line meets no bank again
-  int owner_offsets;  // [NA_TILE_ROWS, owners]
+  int owner_offsets;  // [NA_TILE_ROWS + 1, owners] of 8 bytes
   // Each warp has room to exchange a word per lane, its queue of visits, and from its own start:
   int warps, warp_bytes;
   int owners, owner_bytes, owner_buffers;  // its tile's operand rows, or rows of slots
@@ -85,7 +85,9 @@ typedef struct na_cuda_plan {
 
   // Rows of slots go through shared memory in runs of this many owners; 0 leaves them in place.
   // When keys own, each query's row is a run, and follows its operand in the ring.
-  int run_owners, run_shift, run_pitch;
+  int run_owners;
+  int run_offsets[NA_TILE_OWNERS];  // of each owner's row from the first's, in shared memory
+  int staged_bytes;                 // of a tile's runs, or of the one in a row of the ring
   na_shared_layout shared;
   float scale;  // the pass's, which is slow to convert
 

@@ -60,29 +60,34 @@ NA_DEVICE T shuffle_xor(T value, int mask) {
 // Shared memory has 32-bit addresses of its own, and the block's start here.
 NA_DEVICE int shared_start() { return static_cast<int>(__cvta_generic_to_shared(dynamic_shared)); }
 
-// Memory, aligned to sizeof(T) <= 16.
+// Memory, aligned to sizeof(T) <= 16. A lane that is not `active` touches nothing and loads zero.
+// Saying so here, and not around the call, lets the emulator tell which lanes form a request.
 template <typename T>
-NA_DEVICE T load_shared(int shared) {
+NA_DEVICE T load_shared(int shared, bool active = true) {
+  if (!active) return T{};
   return *static_cast<const T *>(__cvta_shared_to_generic(static_cast<uint32_t>(shared)));
 }
 template <typename T>
-NA_DEVICE void store_shared(int shared, T value) {
-  *static_cast<T *>(__cvta_shared_to_generic(static_cast<uint32_t>(shared))) = value;
+NA_DEVICE void store_shared(int shared, T value, bool active = true) {
+  if (active) *static_cast<T *>(__cvta_shared_to_generic(static_cast<uint32_t>(shared))) = value;
 }
 template <typename T>
-NA_DEVICE T load_global(const void *address) {
+NA_DEVICE T load_global(const void *address, bool active = true) {
+  if (!active) return T{};
   __builtin_assume(__isGlobal(address));
   return *static_cast<const T *>(address);
 }
 template <typename T>
-NA_DEVICE void store_global(void *address, T value) {
+NA_DEVICE void store_global(void *address, T value, bool active = true) {
+  if (!active) return;
   __builtin_assume(__isGlobal(address));
   *static_cast<T *>(address) = value;
 }
 
 // Starts a copy of BYTES (4, 8 or 16) to shared memory. This thread sees it after wait_copies.
 template <int BYTES>
-NA_DEVICE void copy_async(int shared, const void *address) {
+NA_DEVICE void copy_async(int shared, const void *address, bool active = true) {
+  if (!active) return;
 #if __CUDA_ARCH__ >= 800
   if (BYTES == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(address)

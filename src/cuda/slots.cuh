@@ -15,8 +15,9 @@ struct SlotRun {
   int staged, bytes, first, end;
 };
 
-NA_DEVICE int staged_run(const Place &at, int buffer, int leader, const char *row) {
-  return buffer + (leader >> at.plan.run_shift) * at.plan.run_pitch + (int)((uintptr_t)row & 15);
+NA_DEVICE int staged_row(const Place &at, int buffer, int owner) {
+  return buffer + (int)((uintptr_t)VISIT_ITEM(at.visit, rows, WEIGHTS) & 15) +
+         shared_offsets_of(at.plan, owner).run;
 }
 
 template <bool STORE>
@@ -24,9 +25,10 @@ NA_DEVICE SlotRun run_of(const Place &at, int buffer, int leader) {
   const na_cuda_plan &plan = at.plan;
   SlotRun run;
   run.row = owner_row(at, WEIGHTS, leader);
-  run.staged = staged_run(at, buffer, leader, run.row);
+  run.staged = staged_row(at, buffer, leader);
   run.bytes = exists(at, leader)
-                  ? na_min(plan.run_owners, tile_extent(at, 2)) * slot_row_bytes(plan.pass)
+                  ? na_min(plan.run_owners, tile_extent(at, 2) - tile_position(plan, 2, leader)) *
+                        slot_row_bytes(plan.pass)
                   : 0;
   const int phase = run.staged & 15, end_phase = (phase + run.bytes) & 15;
   run.first = -phase;
@@ -46,11 +48,12 @@ NA_DEVICE void move_runs(const Place &place, int buffer) {
   // Neighbouring lanes take the two halves of a sector.
   int at = run.first - (int)(((uintptr_t)run.row + run.first) & 16) + 16 * lane;
   NA_ROLLED
-  for (at += at < run.first ? 32 * owners : 0; at < run.end; at += 32 * owners) {
+  for (; at < run.end; at += 32 * owners) {
+    const bool active = at >= run.first;
     if (STORE) {
-      store_global(run.row + at, load_shared<Bytes<16>>(run.staged + at));
+      store_global(run.row + at, load_shared<Bytes<16>>(run.staged + at, active), active);
     } else {
-      copy_async<16>(run.staged + at, run.row + at);
+      copy_async<16>(run.staged + at, run.row + at, active);
     }
   }
   if (!warp_any(run.bytes && (run.first > 0 || run.end < run.bytes))) return;
@@ -60,11 +63,11 @@ NA_DEVICE void move_runs(const Place &place, int buffer) {
     run = run_of<STORE>(place, buffer, leader);
     const bool is_tail = lane_index() & 8;
     at = (is_tail ? run.end : 0) + (lane_index() & 7) * ELEMENT;
-    if (at >= (is_tail ? run.bytes : na_min(run.first, run.bytes))) continue;
+    const bool active = at < (is_tail ? run.bytes : na_min(run.first, run.bytes));
     if (STORE) {
-      store_global(run.row + at, load_shared<element>(run.staged + at));
+      store_global(run.row + at, load_shared<element>(run.staged + at, active), active);
     } else {
-      store_shared(run.staged + at, load_global<element>(run.row + at));
+      store_shared(run.staged + at, load_global<element>(run.row + at, active), active);
     }
   }
 }
@@ -76,13 +79,9 @@ struct SlotRows {
 };
 
 NA_DEVICE void find_slot_rows(const Place &at, int buffer, uintptr_t (&rows)[2]) {
-  const int owners = at.plan.run_owners;
   EACH (half, 2) {
-    const int owner = row_lane(half), leader = owners ? owner & -owners : owner;
-    const char *row = owner_row(at, WEIGHTS, leader);
-    rows[half] = owners ? staged_run(at, buffer, leader, row) +
-                              (owner - leader) * slot_row_bytes(at.plan.pass)
-                        : (uintptr_t)row;
+    rows[half] = at.plan.run_owners ? staged_row(at, buffer, row_lane(half))
+                                    : (uintptr_t)owner_row(at, WEIGHTS, row_lane(half));
   }
 }
 
@@ -123,8 +122,8 @@ NA_DEVICE void move_staged_slots(const SlotRows &slots, const uint32_t (&columns
       const int slot =
           (int)((uint32_t)slots.rows[i / 2] + slots.first[i / 2] * ELEMENT + (column >> 16));
       const bool inside = column & 1u << row_lane(i / 2);
-      if (STORE && inside) store_shared(slot, narrow(pairs[n][i]));
-      if (!STORE) pairs[n][i] = widen(inside ? load_shared<element>(slot) : 0);
+      if (STORE) store_shared(slot, narrow(pairs[n][i]), inside);
+      if (!STORE) pairs[n][i] = widen(load_shared<element>(slot, inside));
     }
 }
 
@@ -142,8 +141,8 @@ NA_DEVICE void move_slots(const Place &at, const SlotRows &slots, const Piece<N>
       at, piece, slots_to_token(at, piece), [&](int n, int i, bool inside, uint32_t column) {
         char *slot = (char *)(slots.rows[i / 2] +
                               (slots.first[i / 2] + column) * (uint64_t)at.plan.pass.weights.dim);
-        if (STORE && inside) store_global(slot, narrow(pairs[n][i]));
-        if (!STORE) pairs[n][i] = inside ? widen(load_global<element>(slot)) : 0;
+        if (STORE) store_global(slot, narrow(pairs[n][i]), inside);
+        if (!STORE) pairs[n][i] = widen(load_global<element>(slot, inside));
       });
 }
 

@@ -82,8 +82,9 @@ NA_DEVICE void store_sums(const Place &at, int operand, const real (&sums)[K::WI
   }
 }
 
-// Writes one real for each owner, from the thread rows' `values`.
-NA_DEVICE void store_scalars(const Place &at, int row, const real (&values)[2]) {
+// Writes one value for each owner, from the thread rows' `values`.
+template <typename T>
+NA_DEVICE void store_scalars(const Place &at, int row, const T (&values)[2]) {
   const int half = lane_index() & 1;
   if (!(lane_index() & 2) && exists(at, row_lane(half)) && at.first_element == 0)
     store_global(owner_row(at, row, row_lane(half)), half ? values[1] : values[0]);

@@ -13,28 +13,39 @@ struct Kernel {
                        OWNER_OPERANDS = na_owner_operands(KIND);
   static constexpr bool HAS_TENSOR_CORES = TENSOR_CORES;
   static constexpr bool KEEPS = HAS_TENSOR_CORES && na_keeps_patterns(KIND, WIDTH, ELEMENT);
+  // bf16 has the range of fp32, so the softmax of a kept pattern tries to do without a maximum.
+  static constexpr bool IS_UNSHIFTED = KEEPS && KIND == NA_ATTEND && NA_DTYPE == NEARATTN_BFLOAT16;
   static constexpr int OWNER_ROW = na_row_bytes(OWNER_OPERANDS, WIDTH, ELEMENT);
   static constexpr int QUEUE = na_queued_visits(WIDTH, ELEMENT);
   // Two sums of long rows leave registers for half a piece only.
   static constexpr bool WHOLE_PIECES = KIND != NA_ATTEND_DKV || WIDTH * REAL < 512;
-  typedef Owners<WIDTH, !WIDE && OWNER_OPERANDS * WIDTH <= 128> Operand;
+  typedef Owners<WIDTH, !WIDE && (KEEPS ? WIDTH <= 32 : OWNER_OPERANDS * WIDTH <= 128)> Operand;
 };
+
+// See owners.cuh.
+NA_DEVICE int owner_offset_address(const na_cuda_plan &plan, int row, int owner) {
+  return shared_start() + plan.shared.owner_offsets + (row * NA_TILE_OWNERS + owner) * 8;
+}
+
+// Bytes from the tile's first owner, in the bias table and among staged rows of slots.
+struct alignas(8) SharedOffsets {
+  int bias, run;
+};
+
+NA_DEVICE SharedOffsets shared_offsets_of(const na_cuda_plan &plan, int owner) {
+  return load_shared<SharedOffsets>(owner_offset_address(plan, NA_TILE_ROWS, owner));
+}
 
 // What never changes for a thread.
 struct Warp {
   int index;
-  int own;             // the start of its own shared memory
-  int owner_cells[2];  // bytes in the bias table from the tile's first owner to this thread's two
+  int own;  // the start of its own shared memory
 };
 
 NA_DEVICE Warp find_warp(const na_cuda_plan &plan) {
   // A shuffle tells the compiler that all lanes agree, so it guards no branch against divergence.
   const int index = shuffle(warp_index(), 0);
-  int cell = 0;
-  NA_EACH_AXIS (a) cell += tile_position(plan, a, lane_index()) * plan.shared.table_pitch[a] * REAL;
-  return {index,
-          shared_start() + plan.shared.warps + index * plan.shared.warp_bytes,
-          {shuffle(cell, row_lane(0)), shuffle(cell, row_lane(1))}};
+  return {index, shared_start() + plan.shared.warps + index * plan.shared.warp_bytes};
 }
 
 // A visit in the warp's queue, with its chunk's place in the ring.
@@ -88,7 +99,7 @@ NA_DEVICE void find_masks(const Place &at) {
     const int first = VISIT_ITEM(at.visit, patch_first, a),
               origin = VISIT_ITEM(at.visit, tile_first, a);
     const int owners = tile_extent(at, a), n = token_count(at, a);
-    const int extent = extent_of(VISIT(at.visit, patch_extents), a);
+    const int extent = extent_of(VISIT(at.visit, patch.extents), a);
     NA_ROLLED
     for (int i = lane_index(); i < extent; i += 32) {
       na_range touching =
@@ -105,28 +116,29 @@ NA_DEVICE void find_masks(const Place &at) {
 
 // What a chunk holds of a tile's halo. It is walked row-major, in pieces.
 struct Patch {
-  int tokens, plane, line;  // tokens in each
-  uint32_t inverse[2];
-  int ring_first;
+  Grid grid;
+  int tokens;
   int bias_rows[2];  // bytes in the bias table from this thread's two owners to the first token
 };
 
 NA_DEVICE Patch patch_of(const Place &at) {
-  const uint32_t extents = VISIT(at.visit, patch_extents);
   Patch patch;
-  patch.line = extent_of(extents, 2);
-  patch.plane = extent_of(extents, 1) * patch.line;
-  patch.tokens = extent_of(extents, 0) * patch.plane;
-  patch.ring_first = at.ring_first + VISIT(at.visit, patch_offset);
-  EACH (i, 2) {
-    patch.inverse[i] = VISIT_ITEM(at.visit, inverse, i);
-    patch.bias_rows[i] = VISIT(at.visit, bias_cell) * REAL - at.warp.owner_cells[i];
-  }
+  patch.grid = VISIT(at.visit, patch);
+  patch.tokens = tokens_in(patch.grid);
+  EACH (i, 2)
+    patch.bias_rows[i] =
+        VISIT(at.visit, bias_cell) * REAL - shared_offsets_of(at.plan, row_lane(i)).bias;
   return patch;
+}
+
+// Of the token `offset` bytes into the chunk.
+NA_DEVICE int ring_row(const Place &at, int offset) {
+  return shared_start() + wrap(at.plan, at.ring_first + offset);
 }
 
 template <int N>
 struct Piece {
+  static constexpr bool IS_KEPT = false;
   int position[3];  // in the patch, of this lane's token
   int row;          // of that token in the ring
   uint32_t mask;
@@ -137,14 +149,9 @@ template <int N>
 NA_DEVICE Piece<N> find_piece(const Place &at, const Patch &patch, int first) {
   Piece<N> piece;
   const int token = first + (lane_index() & (8 * N - 1));
-  int rest = na_min(token, patch.tokens - 1);
-  piece.position[0] = rest * patch.inverse[0] >> 20;
-  rest -= piece.position[0] * patch.plane;
-  piece.position[1] = rest * patch.inverse[1] >> 20;
-  piece.position[2] = rest - piece.position[1] * patch.line;
+  find_position(patch.grid, na_min(token, patch.tokens - 1), piece.position);
   piece.row =
-      shared_start() +
-      wrap(at.plan, patch.ring_first + dot(piece.position, at.plan.shared.pitch[is_dense(at)]));
+      ring_row(at, patch.grid.offset + dot(piece.position, at.plan.shared.pitch[is_dense(at)]));
   piece.mask = token < patch.tokens ? 0xffff : 0;
   NA_EACH_AXIS (a) piece.mask &= load_shared<uint16_t>(mask_address(at, a, piece.position[a]));
   return piece;

@@ -60,18 +60,23 @@ struct alignas(16) Table {
   int head;
 };
 
-// The patch is what the chunk holds of the tile's halo. Extents are packed in 10-bit fields.
+// A box of tokens in the ring, numbered row-major.
+struct alignas(16) Grid {
+  uint32_t extents;     // in 10 bits each
+  int offset;           // in the ring, from the chunk
+  uint32_t inverse[2];  // 2 ** 20 over the tokens in a plane and in a line, rounded up
+};
+
 struct alignas(16) Visit {
   char *rows[ROWS];
   Table table;
+  Grid fetch;  // what the chunk does not share with the one before
+  Grid patch;  // what the chunk holds of the tile's halo
   uint32_t flags;
-  int distance;  // in the ring, from the chunk before
-  uint32_t fetch_extents, patch_extents;
+  int distance;     // in the ring, from the chunk before
   uint32_t owners;  // a bit for each that exists, then the tile's extents in 5 bits each
-  int fetch_offset, patch_offset;  // in the ring, from the chunk
+  int bias_cell;    // from the tile's first owner to the patch's first token
   int patch_first[3], tile_first[3];
-  int bias_cell;        // from the tile's first owner to the patch's first token
-  uint32_t inverse[2];  // 2 ** 20 over the tokens in a plane and in a line of the patch, rounded up
 };
 static_assert(sizeof(Visit) == NA_VISIT_BYTES);
 
@@ -82,13 +87,26 @@ static_assert(sizeof(Visit) == NA_VISIT_BYTES);
   load_shared<decltype(+Visit{}.member[0])>( \
       (visit) + (int)(offsetof(Visit, member) + (index) * sizeof(Visit::member[0])))
 
-NA_DEVICE uint32_t pack_extents(const na_box &box) {
-  return na_is_empty(&box)
-             ? 0
-             : na_extent(&box, 0) << 20 | na_extent(&box, 1) << 10 | na_extent(&box, 2);
+NA_DEVICE void set_extents(Grid &grid, const na_box &box) {
+  if (na_is_empty(&box)) return;
+  grid.extents = na_extent(&box, 0) << 20 | na_extent(&box, 1) << 10 | na_extent(&box, 2);
+  grid.inverse[0] = ((1u << 20) - 1) / (na_extent(&box, 1) * na_extent(&box, 2)) + 1;
+  grid.inverse[1] = ((1u << 20) - 1) / na_extent(&box, 2) + 1;
 }
 
 NA_DEVICE int extent_of(uint32_t extents, int axis) { return extents >> (20 - 10 * axis) & 1023; }
+
+NA_DEVICE int tokens_in(const Grid &grid) {
+  return extent_of(grid.extents, 0) * extent_of(grid.extents, 1) * extent_of(grid.extents, 2);
+}
+
+NA_DEVICE void find_position(const Grid &grid, uint32_t token, int (&position)[3]) {
+  const int line = extent_of(grid.extents, 2);
+  position[0] = token * grid.inverse[0] >> 20;
+  token -= position[0] * (extent_of(grid.extents, 1) * line);
+  position[1] = token * grid.inverse[1] >> 20;
+  position[2] = token - position[1] * line;
+}
 
 NA_DEVICE int dot(const int left[3], const int right[3]) {
   return left[0] * right[0] + left[1] * right[1] + left[2] * right[2];
@@ -213,7 +231,7 @@ NA_DEVICE na_box place_chunk(const na_cuda_plan &plan, const Location &at, const
   }
   const int bytes_before = of_previous(bytes);
   visit.distance = overlaps ? dropped : bytes_before;
-  visit.fetch_offset = overlaps ? kept : 0;
+  visit.fetch.offset = overlaps ? kept : 0;
   const bool has_buffer = !(at.flags & STARTS_STEP) || plan.shared.owner_buffers == 2;
   visit.flags |=
       !K::WIDE && has_buffer && visit.distance + bytes <= plan.shared.ring_bytes ? FITS : 0;
@@ -235,10 +253,11 @@ NA_DEVICE void place_table(const na_cuda_plan &plan, const Location &at, const n
 
 // Lines that a border has cut short would put two of eight tokens in a row on the same banks.
 NA_DEVICE void widen_lines(const na_cuda_plan &plan, const na_box &chunk, na_box &patch) {
+  if (na_is_empty(&patch)) return;
   const int line = na_extent(&patch, 2),
             more = na_min(-line & 7, (plan.shared.even_line - line) & 7);
-  if (na_is_empty(&patch) || na_volume(&patch) == line ||
-      more > na_min(NA_MOST_WIDENING, line / 4) || line + more > na_extent(&chunk, 2))
+  if (na_volume(&patch) == line || more > na_min(NA_MOST_WIDENING, line / 4) ||
+      line + more > na_extent(&chunk, 2))
     return;
   patch.end[2] = na_min(patch.end[2] + more, chunk.end[2]);
   patch.first[2] = patch.end[2] - line - more;
@@ -254,7 +273,7 @@ NA_DEVICE void place_patch(const na_cuda_plan &plan, const Location &at, const n
     const na_box halo = na_halo_of(&plan.pass, K::KEYS_OWN, dense, &at.frame, &at.tile);
     patch = na_intersect(&halo, &chunk);
     if (K::HAS_TENSOR_CORES && !dense) widen_lines(plan, chunk, patch);
-    visit.patch_extents = pack_extents(patch);
+    set_extents(visit.patch, patch);
     visit.owners = 0xffff;
     NA_EACH_AXIS (a) {
       const na_window *window = &plan.pass.window[a];
@@ -267,7 +286,7 @@ NA_DEVICE void place_patch(const na_cuda_plan &plan, const Location &at, const n
     }
   }
   const bool all_new =
-      (of_previous(visit.patch_extents) == 0) | has_changed((int)dense) | (lane_index() == 0);
+      (of_previous(visit.patch.extents) == 0) | has_changed((int)dense) | (lane_index() == 0);
   int in_chunk[3], in_table[3];
   NA_EACH_AXIS (a) {
     visit.patch_first[a] = patch.first[a];
@@ -280,11 +299,10 @@ NA_DEVICE void place_patch(const na_cuda_plan &plan, const Location &at, const n
     in_chunk[a] = patch.first[a] - chunk.first[a];
     in_table[a] = offset - visit.table.first[a];
   }
-  if (!visit.patch_extents) return;
-  visit.patch_offset = dot(in_chunk, plan.shared.pitch[dense]);
+  if (!visit.patch.extents) return;
+  visit.patch.offset = dot(in_chunk, plan.shared.pitch[dense]);
   if (plan.pass.bias_entries && !dense) visit.bias_cell = dot(in_table, plan.shared.table_pitch);
-  visit.inverse[0] = ((1u << 20) - 1) / (na_extent(&patch, 1) * na_extent(&patch, 2)) + 1;
-  visit.inverse[1] = ((1u << 20) - 1) / na_extent(&patch, 2) + 1;
+
   if (K::KEEPS && plan.round_visits == 1 && !dense && na_volume(&patch) <= NA_KEPT_TOKENS &&
       (K::KIND > NA_MIX || plan.run_owners)) {
     // Registers go to the queue itself before its last visit is computed.
@@ -311,10 +329,7 @@ NA_DEVICE void find_rows(const na_cuda_plan &plan, const Location &at, const na_
     visit.rows[WEIGHTS] = row(pass.weights, sweep.query_head, visit.patch_first);
     visit.rows[FETCHED_WEIGHTS] = row(pass.weights, sweep.query_head, fresh.first);
   }
-  if (K::KIND == NA_ATTEND_DKV) {
-    visit.rows[LSE] = row(pass.lse, sweep.query_head, fresh.first);
-    visit.rows[DELTA] = row(pass.delta, sweep.query_head, fresh.first);
-  }
+  if (K::KIND == NA_ATTEND_DKV) visit.rows[DELTA] = row(pass.delta, sweep.query_head, fresh.first);
 }
 
 // Fills the warp's queue from visit `first`. Only later ones know how they follow the one before,
@@ -328,7 +343,7 @@ NA_DEVICE void queue_visits(const na_cuda_plan &plan, int queue, int64_t first) 
   Visit visit = {};
   visit.flags = index >= 0 ? at.flags : 0;
   const na_box fresh = place_chunk<K>(plan, at, chunk, visit);
-  visit.fetch_extents = pack_extents(fresh);
+  set_extents(visit.fetch, fresh);
   if (plan.pass.bias_entries)
     place_table(plan, at, chunk, index >= 0 ? sweep.query_head : -1, visit);
   place_patch<K>(plan, at, chunk, visit);

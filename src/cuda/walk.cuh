@@ -35,16 +35,17 @@ NA_DEVICE void visit_patch(const Place &at, State<K> &state) {
 
 template <typename K>
 NA_DEVICE void visit_pattern(const Place &at, State<K> &state, Pattern &pattern) {
-  const int first_row = at.ring_first + VISIT(at.visit, patch_offset);
+  const int first = VISIT(at.visit, patch.offset);
   for_each_kept(pattern, [&](auto &piece, int) {
-    piece.row = shared_start() + wrap(at.plan, first_row + piece.offset);
+    piece.row = ring_row(at, first + piece.offset);
     if constexpr (K::KEEPS) visit_piece(state, at, Patch{}, piece);
   });
 }
 
 // False if the tile's output must be redone.
 template <typename K>
-NA_DEVICE bool compute(Place at, State<K> &state, Pattern &pattern) {
+NA_DEVICE bool compute(Place at, State<K> &state, Pattern &pattern, bool &may_keep) {
+  if (!may_keep) at.flags &= ~KEPT;
   if (at.flags & ANY_NEW_MASKS) {
     find_masks<K>(at);
     if constexpr (K::KIND <= NA_MIX) find_first_slots(at, state.slots.first);
@@ -59,9 +60,10 @@ NA_DEVICE bool compute(Place at, State<K> &state, Pattern &pattern) {
       pattern = {};  // which frees its registers above
     }
     if (at.flags & ENDS_ROUND && !end_round(state, at)) {
-      // The lse is right only if pairs are masked by selection.
+      // Logits that a pattern cannot take need the patch, here and most likely further on.
       if (K::KIND != NA_ATTEND || !K::KEEPS || !(at.flags & KEPT)) return false;
       at.flags &= ~KEPT;
+      may_keep = false;
     } else if (K::KIND == NA_ATTEND_DQ && !(~at.flags & (FIRST_ROUND | LAST_ROUND))) {
       at.flags &= ~(FIRST_ROUND | STARTS_STEP);
     } else {
@@ -82,7 +84,7 @@ NA_DEVICE void walk(const na_cuda_plan &plan) {
   int64_t index = -1;
   const int last_queued = queue + (K::QUEUE - 1) * NA_VISIT_BYTES;
   int visit = last_queued, ring_first = 0;
-  bool arrived = false;
+  bool arrived = false, may_keep = true;
   NA_ROLLED
   for (;;) {
     if (visit == last_queued) {
@@ -97,7 +99,8 @@ NA_DEVICE void walk(const na_cuda_plan &plan) {
     const bool fetches = next.flags & EXISTS && (!arrived || next.flags & FITS);
     if (fetches) fetch<K>(next);
     const Place now = place_of<K>(plan, warp, visit, ring_first);
-    const bool is_done = !arrived || !(now.flags & HAS_OWNERS) || compute<K>(now, state, pattern);
+    const bool is_done =
+        !arrived || !(now.flags & HAS_OWNERS) || compute<K>(now, state, pattern, may_keep);
     if (K::KEEPS && pattern.tokens && !(next.flags & SAME_PATTERN)) drop_pattern<K>(now, pattern);
     if (!is_done) {
       redo_tile(plan, index);

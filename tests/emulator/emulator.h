@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "machine.h"
+
 // A later call of the driver function `name` returns `result`, once, after `skip` have passed.
 void emulator_fail(const char *name, int skip, int result);
 
@@ -31,8 +33,6 @@ typedef struct emulator_device_log {
 } emulator_device_log;
 
 emulator_device_log emulator_log(int ordinal);
-
-enum { GLOBAL_LOAD, GLOBAL_STORE, SHARED_LOAD, SHARED_STORE, MMA };
 
 // The traffic of one line of one kernel. Cost is in 32-byte sectors for global memory and in
 // wavefronts for shared memory, where `ideal` is the cost without bank conflicts. An MMA has none.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "emulator.h"
-#include "machine.h"
 
 #define WARP 32
 #define MAX_THREADS 1024

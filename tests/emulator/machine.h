@@ -12,6 +12,8 @@ extern "C" {
 // Not 0, as on SM 90, so that an address that leaves it out is wrong here too.
 #define EMU_SHARED_START 1024
 
+enum { GLOBAL_LOAD, GLOBAL_STORE, SHARED_LOAD, SHARED_STORE, MMA };  // kinds of traffic
+
 // What a module exports under a kernel's name.
 typedef struct emu_kernel {
   void (*entry)(const void *parameter);
@@ -34,6 +36,8 @@ void emu_sync_warp(emu_site site);
 const void *emu_load_shared(int shared, int size, emu_site site);
 const void *emu_load_global(const void *address, int size, emu_site site);
 void *emu_store_global(void *address, int size, emu_site site);
+// For the traffic counts: this lane stays out of an access.
+void emu_skip(int kind, int size, emu_site site);
 
 void emu_store_shared(int shared, const void *value, int size, emu_site site);
 void emu_copy_async(int shared, const void *address, int size, emu_site site);

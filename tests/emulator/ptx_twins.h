@@ -58,25 +58,30 @@ NA_DEVICE T shuffle_xor(T value, int mask, CALLER) {
 NA_DEVICE int shared_start() { return EMU_SHARED_START; }
 
 template <typename T>
-NA_DEVICE T load_shared(int shared, CALLER) {
+NA_DEVICE T load_shared(int shared, bool active = true, CALLER) {
+  if (!active) return emu_skip(SHARED_LOAD, sizeof(T), site), T{};
   return value_at<T>(emu_load_shared(shared, sizeof(T), site));
 }
 template <typename T>
-NA_DEVICE void store_shared(int shared, T value, CALLER) {
+NA_DEVICE void store_shared(int shared, T value, bool active = true, CALLER) {
+  if (!active) return emu_skip(SHARED_STORE, sizeof value, site);
   emu_store_shared(shared, &value, sizeof value, site);
 }
 template <typename T>
-NA_DEVICE T load_global(const void *address, CALLER) {
+NA_DEVICE T load_global(const void *address, bool active = true, CALLER) {
+  if (!active) return emu_skip(GLOBAL_LOAD, sizeof(T), site), T{};
   return value_at<T>(emu_load_global(address, sizeof(T), site));
 }
 template <typename T>
-NA_DEVICE void store_global(void *address, T value, CALLER) {
+NA_DEVICE void store_global(void *address, T value, bool active = true, CALLER) {
+  if (!active) return emu_skip(GLOBAL_STORE, sizeof value, site);
   memcpy(emu_store_global(address, sizeof value, site), &value, sizeof value);
 }
 
 template <int BYTES>
-NA_DEVICE void copy_async(int shared, const void *address, CALLER) {
+NA_DEVICE void copy_async(int shared, const void *address, bool active = true, CALLER) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16, "the sizes of cp.async");
+  if (!active) return emu_skip(GLOBAL_LOAD, BYTES, site), emu_skip(SHARED_STORE, BYTES, site);
 #if __CUDA_ARCH__ >= 800
   emu_copy_async(shared, address, BYTES, site);
 #else

@@ -1,6 +1,6 @@
 // Counts what memory accesses would cost. Lanes do not run in step here, so a warp's request is
 // taken to be each lane's n-th access from one line since the lanes last met. That is exact unless
-// a lane skips an access and then makes a later one from the same line.
+// a lane branches around an access and then makes a later one from the same line.
 #include <stdlib.h>
 #include <string.h>
 
@@ -62,6 +62,10 @@ void count_access(int kind, uintptr_t address, int size, emu_site site) {
   }
   if (n == o->count) memset(o->requests[o->count++], 0xff, sizeof(request));
   o->requests[n][lane] = address;
+}
+
+void emu_skip(int kind, int size, emu_site site) {
+  if (counting) count_access(kind, IDLE, size, site);
 }
 
 // Of the distinct `unit`-byte pieces that the lanes touch, the most that share one of `banks`.
