@@ -3,9 +3,24 @@
 
 #include "cuda/owners.cuh"
 
-// For rows that are strided, misaligned or short. Zeros follow the `bytes` that exist.
-NA_DEVICE void copy_word_in_parts(const na_cuda_plan &plan, int target, const char *source,
-                                  int64_t stride, int bytes) {
+// This lane's word of an operand's rows.
+struct Word {
+  int first;  // element
+  int bytes;  // of the row from there on; none in the padding
+};
+
+NA_DEVICE Word word_at(const na_pass &pass, int operand, int first) {
+  return {first, (pass.dim[operand] - first) * ELEMENT};
+}
+
+// Where it is in a contiguous row. Padding is not read, but keeps to an address that could be.
+NA_DEVICE int byte_of(const Word &word) { return word.bytes > 0 ? word.first * ELEMENT : 0; }
+
+// For rows that are strided, misaligned or short. Zeros follow the row.
+NA_DEVICE void copy_word_in_parts(const na_cuda_plan &plan, int target, const char *row,
+                                  int64_t stride, const Word &word) {
+  const char *source = row + word.first * stride;
+  const int bytes = word.bytes;
   if (bytes <= 0) {
     store_shared(target, Bytes<16>{});
   } else if (plan.load_bytes) {
@@ -18,31 +33,12 @@ NA_DEVICE void copy_word_in_parts(const na_cuda_plan &plan, int target, const ch
       }
     }
   } else {
-    Run<element, 16 / ELEMENT> word = {};
+    Run<element, 16 / ELEMENT> elements = {};
     EACH (e, 16 / ELEMENT) {
-      if (e * ELEMENT < bytes) word.values[e] = load_global<element>(source);
+      if (e * ELEMENT < bytes) elements.values[e] = load_global<element>(source);
       source += stride;
     }
-    store_shared(target, word);
-  }
-}
-
-// Calls each_row(copy), where copy(target, row, operand) starts the copy of this lane's word, from
-// element first[operand] of the row, in the quickest way.
-template <typename EachRow>
-NA_DEVICE void with_word_copy(const na_cuda_plan &plan, const na_view *views, const int (&first)[2],
-                              EachRow each_row) {
-  const int *dim = plan.pass.dim;
-  if (plan.load_bytes == 16) {
-    each_row([&](int target, const char *row, int i) {
-      copy_async<16>(target, row + first[i] * ELEMENT, first[i] < dim[i]);
-      store_shared(target, Bytes<16>{}, first[i] >= dim[i]);
-    });
-  } else {
-    each_row([&](int target, const char *row, int i) {
-      copy_word_in_parts(plan, target, row + first[i] * views[i].dim, views[i].dim,
-                         (dim[i] - first[i]) * ELEMENT);
-    });
+    store_shared(target, elements);
   }
 }
 
@@ -78,41 +74,64 @@ NA_DEVICE void fetch_halo(const Place &at, int dot_element) {
   constexpr int WORDS = K::OPERAND_BYTES / 16;
   const na_pass &pass = at.plan.pass;
   if (K::KIND == NA_MIX && !pass.out[0].data) return;
-  const na_view *views = &pass.halo[na_halo_index(K::KEYS_OWN, is_dense(at))];
-  const int word = lane_index() % WORDS;
+  const int index = na_halo_index(K::KEYS_OWN, is_dense(at)), lane = lane_index() % WORDS;
   const char *rows[2];
-  int first[2] = {};
+  Word words[2];
   EACH (i, K::HALO_OPERANDS) {
     rows[i] = VISIT_ITEM(at.visit, rows, HALO + i);
-    first[i] = (i < K::OWNER_OPERANDS ? dot_element : at.first_element) + word * (16 / ELEMENT);
+    const int first = i < K::OWNER_OPERANDS ? dot_element : at.first_element;
+    words[i] = word_at(pass, i, first + lane * (16 / ELEMENT));
   }
-  const char *statistics = K::KIND == NA_ATTEND_DKV ? VISIT_ITEM(at.visit, rows, DELTA) : nullptr;
-  with_word_copy(at.plan, views, first, [&](auto copy) {
+  if (at.plan.load_bytes == 16) {
+    int strides[2][3];
+    EACH (i, K::HALO_OPERANDS) {
+      rows[i] += byte_of(words[i]);
+      NA_EACH_AXIS (a) strides[i][a] = at.plan.word_strides[index + i][a];
+    }
     for_each_fetched<WORDS>(at, [&](int row, const int(&position)[3]) {
       EACH (i, K::HALO_OPERANDS)
-        copy(row + i * K::OPERAND_BYTES + 16 * word, row_at(rows[i], views[i], position), i);
-      if (K::KIND != NA_ATTEND_DKV) return;
-      // A query's lse and delta ride in the padding of its row.
-      copy_async<2 * REAL>(row + 2 * K::OPERAND_BYTES, row_at(statistics, pass.delta, position),
-                           word == 0);
+        copy_async_or_zero(row + i * K::OPERAND_BYTES + 16 * lane,
+                           rows[i] + (int64_t)dot(position, strides[i]) * 16, words[i].bytes > 0);
     });
-  });
+  } else {
+    for_each_fetched<WORDS>(at, [&](int row, const int(&position)[3]) {
+      EACH (i, K::HALO_OPERANDS) {
+        const na_view &view = pass.halo[index + i];
+        copy_word_in_parts(at.plan, row + i * K::OPERAND_BYTES + 16 * lane,
+                           row_at(rows[i], view, position), view.dim, words[i]);
+      }
+    });
+  }
+  if constexpr (K::KIND == NA_ATTEND_DKV) {
+    // A query's lse and delta ride in the padding of its row.
+    const char *first = VISIT_ITEM(at.visit, rows, DELTA);
+    for_each_fetched<1>(at, [&](int row, const int(&position)[3]) {
+      copy_async<2 * REAL>(row + 2 * K::OPERAND_BYTES, row_at(first, pass.delta, position));
+    });
+  }
 }
 
 template <typename K>
 NA_DEVICE void fetch_owners(const Place &at, int dot_element) {
   constexpr int WORDS = K::OPERAND_BYTES / 16;
-  const int word = lane_index() % WORDS, first = dot_element + word * (16 / ELEMENT);
-  with_word_copy(at.plan, at.plan.pass.owner, {first, first}, [&](auto copy) {
-    NA_ROLLED
-    for (int owner = spread_row<WORDS>(lane_index() / WORDS); owner < NA_TILE_OWNERS;
-         owner += 32 / WORDS) {
-      const int target = owner_buffer(at) + owner * K::OWNER_ROW + 16 * word;
-      const char *rows[2];
-      EACH (i, K::OWNER_OPERANDS) rows[i] = owner_row(at, OWNER + i, owner);
-      EACH (i, K::OWNER_OPERANDS) copy(target + i * K::OPERAND_BYTES, rows[i], i);
+  const na_pass &pass = at.plan.pass;
+  const int lane = lane_index() % WORDS;
+  NA_ROLLED
+  for (int owner = spread_row<WORDS>(lane_index() / WORDS); owner < NA_TILE_OWNERS;
+       owner += 32 / WORDS) {
+    const char *rows[2];
+    EACH (i, K::OWNER_OPERANDS) rows[i] = owner_row(at, OWNER + i, owner);
+    const int target = owner_buffer(at) + owner * K::OWNER_ROW + 16 * lane;
+    EACH (i, K::OWNER_OPERANDS) {
+      const Word word = word_at(pass, i, dot_element + lane * (16 / ELEMENT));
+      if (at.plan.load_bytes == 16) {
+        copy_async_or_zero(target + i * K::OPERAND_BYTES, rows[i] + byte_of(word), word.bytes > 0);
+      } else {
+        copy_word_in_parts(at.plan, target + i * K::OPERAND_BYTES, rows[i], pass.owner[i].dim,
+                           word);
+      }
     }
-  });
+  }
 }
 
 // A query's lse rides in the padding of its row.

@@ -2,6 +2,7 @@
 #include "cuda/launch.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 static const char *const dtype_names[] = {"f32", "f16", "bf16", "f64"};
 
@@ -23,6 +24,14 @@ static void set_alignment(na_cuda_plan *plan) {
              alignment_bits(&pass->halo[i], pass->dim[i], element) |
              alignment_bits(&pass->halo[2 + i], pass->dim[i], element);
     stores |= alignment_bits(&pass->out[i], pass->dim[i], element);
+  }
+  for (int i = 0; i < 4; i++) {
+    const int *chunk = plan->tiling.chunk[i >= 2 || pass->additional_own];
+    NA_EACH_AXIS (a) {
+      const int64_t words = pass->halo[i].axis[a] / 16;
+      if (llabs(words) * chunk[a] > INT32_MAX / 3) loads |= 4;
+      plan->word_strides[i][a] = (int)words;
+    }
   }
   plan->load_bytes = loads % 16 == 0 ? 16 : loads % 4 == 0 ? 4 : 0;
   plan->packed_stores = stores % (uint64_t)(4 * element) == 0;

@@ -92,7 +92,9 @@ typedef struct na_cuda_plan {
   float scale;  // the pass's, which is slow to convert
 
   // What depends on the pointers is set at launch.
-  int load_bytes;      // 16 or 4 when all operand rows are made of such aligned words, else 0
-  bool packed_stores;  // output rows are made of aligned runs of four elements
+  int load_bytes;  // 16 or 4 when all operand rows are made of such aligned words, else 0
+  int word_strides[4]
+                  [3];  // of `halo`'s axes, if those words are 16 bytes and a chunk spans < 2 ** 31
+  bool packed_stores;   // output rows are made of aligned runs of four elements
   const char *weights_first, *weights_end;
 } na_cuda_plan;

@@ -101,6 +101,17 @@ NA_DEVICE void copy_async(int shared, const void *address, bool active = true) {
 #endif
 }
 
+// The same for 16 bytes, which are zeros unless it `reads`.
+NA_DEVICE void copy_async_or_zero(int shared, const void *address, bool reads) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(address),
+               "r"(reads ? 16 : 0)
+               : "memory");
+#else
+  store_shared(shared, load_global<Bytes<16> >(address, reads));
+#endif
+}
+
 NA_DEVICE void wait_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");

@@ -40,7 +40,7 @@ void *emu_store_global(void *address, int size, emu_site site);
 void emu_skip(int kind, int size, emu_site site);
 
 void emu_store_shared(int shared, const void *value, int size, emu_site site);
-void emu_copy_async(int shared, const void *address, int size, emu_site site);
+void emu_copy_async(int shared, const void *address, int size, emu_site site);  // zeros from NULL
 void emu_wait_copies(void);
 
 bool emu_any(bool flag, emu_site site);

@@ -153,9 +153,10 @@ static struct {
 static int last_copy[MAX_THREADS];  // 0 ends a list
 
 void emu_copy_async(int at, const void *address, int size, emu_site site) {
-  check_global(GLOBAL_LOAD, address, size, site);
+  static const char zeros[16];
+  if (address) check_global(GLOBAL_LOAD, address, size, site);
   write_shared(at, NULL, size, site);
-  copies[at / 4].source = address;
+  copies[at / 4].source = address ? address : zeros;
   copies[at / 4].size = size;
   copies[at / 4].next = last_copy[emu_here.thread];
   last_copy[emu_here.thread] = at;

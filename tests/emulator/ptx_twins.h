@@ -88,6 +88,16 @@ NA_DEVICE void copy_async(int shared, const void *address, bool active = true, C
   emu_store_shared(shared, emu_load_global(address, BYTES, site), BYTES, site);
 #endif
 }
+NA_DEVICE void copy_async_or_zero(int shared, const void *address, bool reads, CALLER) {
+  if (reads) return copy_async<16>(shared, address, true, site);
+  emu_skip(GLOBAL_LOAD, 16, site);
+#if __CUDA_ARCH__ >= 800
+  emu_copy_async(shared, nullptr, 16, site);
+#else
+  store_shared(shared, Bytes<16>{}, true, site);
+#endif
+}
+
 NA_DEVICE void wait_copies() { emu_wait_copies(); }
 
 // These three are .ftz instructions: subnormal inputs and results count as zero.

@@ -36,7 +36,11 @@ NA_DEVICE void probe_threads(const Probe &probe) {
 NA_DEVICE void probe_copies(const Probe &probe) {
   const uint32_t *source = (*probe.p.input)[probe.thread];
   const int row = shared_start() + 32 * thread_index();
-  copy_async<16>(row, source);
+  if (probe.thread % 4 == 0) {
+    copy_async<16>(row, source);
+  } else {
+    copy_async_or_zero(row, source, probe.thread % 4 != 1);
+  }
   copy_async<8>(row + 16, source + 4);
   copy_async<4>(row + 24, source + 6);
   store_shared(row + 28, probe.random[7]);
