@@ -32,7 +32,9 @@ NA_CONSTANT int na_exchange_bytes(int kind, int element) {
 }
 
 // Visits that a warp works out at once. Long rows leave less room, and have less need.
-NA_CONSTANT int na_queued_visits(int width, int element) { return width * element <= 64 ? 16 : 8; }
+NA_CONSTANT int na_queued_visits(int width, int element) {
+  return width * element <= 64 || (element == 2 && width == 64) ? 16 : 8;
+}
 
 // Whether a kernel can keep patterns, if it has tensor cores. Other arithmetic dwarfs their cost.
 NA_CONSTANT bool na_keeps_patterns(int kind, int width, int element) {
@@ -68,6 +70,7 @@ typedef struct na_shared_layout {
 typedef struct na_cuda_plan {
   na_pass pass;
   na_tiling tiling;
+  int tile_halo[3];    // away from the borders
   int tile_shift[3];   // an owner's index in its tile is row-major
   int mask_repeat[3];  // copies the mask of one run of owners on an axis to all such runs
   int warp_position[NA_MOST_WARPS][3];

@@ -4,6 +4,7 @@ usage: python gpu_counts.py BUILD_DIR [ARGUMENT OF print_traffic]...   (cuobjdum
 """
 
 import re
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -11,20 +12,21 @@ from pathlib import Path
 # An H100 SXM: the warp instructions that an SM can issue while its share of memory moves one byte.
 ISSUE_SLOTS_PER_BYTE = 4 * 1.755e9 / (3.0e12 / 132)
 INSTRUCTION_BYTES = 16
+KEPT_PIECES = 3.5  # NA_KEPT_TOKENS / 32
 
 LEGEND = """\
 Counts and estimates for an H100, not timings. A tile is 16 queries.
   sectors     global traffic in 32-byte sectors, over the floor's bytes
   wavefronts  of shared memory, over the conflict-free count
   warps/SM    that registers and shared memory allow
-  loop        instructions in the innermost loop with HMMA, branches that are not taken included
-  per tile    loop x the tile's executed HMMA / the loop's HMMA; what lies outside it is left out
+  piece       instructions for 32 halo tokens, branches that are not taken included
+  per tile    piece x the tile's executed HMMA / the piece's; fetches and stores are left out
   slots       instructions that an SM can issue while the tile's bytes move at 3.0 TB/s
 """
 ROW = "  {:25} {:>7} {:>10} {:>5} {:>7} {:>9} {:>5} {:>8} {:>5} {:>8} {:>6}"
 HEADER = ROW.format(
     *["", "sectors", "wavefronts", "warps", "shared", "registers", "local", "warps/SM"],
-    *["loop", "per tile", "slots"],
+    *["piece", "per tile", "slots"],
 )
 
 
@@ -39,8 +41,9 @@ def resources(dump, kernel):
     return values["REG"], values["STACK"] + values["LOCAL"]
 
 
-def product_loop(dump, kernel):
-    """Instructions and HMMAs in the shortest loop that has any."""
+def piece_code(dump, kernel, executed):
+    """Instructions and HMMAs for a whole piece. That is the shortest loop with any HMMA, or for a
+    kept pattern the distance between the copies that lie unrolled outside it."""
     code = dump.partition(f"Function : {kernel}\n")[2].partition("Function :")[0]
     lines = [(int(at, 16), text) for at, text in re.findall(r"/\*([0-9a-f]{4,})\*/([^;]*);", code)]
     products = [at for at, text in lines if "HMMA" in text]
@@ -49,8 +52,15 @@ def product_loop(dump, kernel):
         if branch := re.search(r"BRA\b.*0x([0-9a-f]+)", text):
             start = int(branch[1], 16)
             if inside := sum(start <= at <= end for at in products):
-                loops.append(((end - start) // INSTRUCTION_BYTES + 1, inside))
-    return min(loops)
+                loops.append((end + INSTRUCTION_BYTES - start, inside, start, end))
+    length, count, start, end = min(loops)
+    unrolled = [at for at in products if not start <= at <= end]
+    pieces = executed / count * (3 / 5 if "_dq_" in kernel else 1)  # it does its two dots twice
+    if pieces <= KEPT_PIECES <= len(unrolled) / count:
+        length = statistics.median_low(
+            b - a for a, b in zip(unrolled, unrolled[count:], strict=False)
+        )
+    return length // INSTRUCTION_BYTES, count
 
 
 def resident_warps(warps, shared_bytes, registers):
@@ -64,8 +74,8 @@ def kernel_row(dump, kernel, warps, shared_bytes, products):
     """The row, and its instructions per tile."""
     registers, local = resources(dump, kernel)
     row = [warps, shared_bytes, registers, local, resident_warps(warps, shared_bytes, registers)]
-    length, in_loop = product_loop(dump, kernel) if products else ("", 0)
-    per_tile = round(length * products / in_loop) if products else 0
+    length, in_piece = piece_code(dump, kernel, products) if products else ("", 0)
+    per_tile = round(length * products / in_piece) if products else 0
     return ROW.format(f"  {kernel}", "", "", *row, length, per_tile or "", ""), per_tile
 
 
