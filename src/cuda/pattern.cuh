@@ -64,7 +64,7 @@ NA_DEVICE void add_kept_sums(const Place &at, const Patch &patch, int first,
 // Before the masks or the bias table change.
 template <typename K>
 NA_DEVICE void drop_pattern(const Place &at, Pattern &pattern) {
-  if (sums_bias<K>(at.plan)) {
+  if (K::KEEPS_BIAS_SUMS && sums_bias<K>(at.plan)) {
     const Patch patch = patch_of(at);
     for_each_kept(pattern, [&](auto &kept, int first) { add_kept_sums(at, patch, first, kept); });
   }

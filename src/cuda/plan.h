@@ -38,7 +38,7 @@ NA_CONSTANT int na_queued_visits(int width, int element) {
 
 // Whether a kernel can keep patterns, if it has tensor cores. Other arithmetic dwarfs their cost.
 NA_CONSTANT bool na_keeps_patterns(int kind, int width, int element) {
-  return kind != NA_MIX_KEYS && width <= (kind == NA_MIX ? 32 : 64) && element == 2;
+  return kind != NA_MIX_KEYS && width <= 64 && element == 2;
 }
 
 // The warps per SM that a kernel's registers are budgeted for.

@@ -13,6 +13,7 @@ struct Kernel {
                        OWNER_OPERANDS = na_owner_operands(KIND);
   static constexpr bool HAS_TENSOR_CORES = TENSOR_CORES;
   static constexpr bool KEEPS = HAS_TENSOR_CORES && na_keeps_patterns(KIND, WIDTH, ELEMENT);
+  static constexpr bool KEEPS_BIAS_SUMS = KIND != NA_MIX || WIDTH < 64;  // or registers run out
   // bf16 has the range of fp32, so the softmax of a kept pattern tries to do without a maximum.
   static constexpr bool IS_UNSHIFTED = KEEPS && KIND == NA_ATTEND && NA_DTYPE == NEARATTN_BFLOAT16;
   static constexpr int OWNER_ROW = na_row_bytes(OWNER_OPERANDS, WIDTH, ELEMENT);

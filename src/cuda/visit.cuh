@@ -304,7 +304,7 @@ NA_DEVICE void place_patch(const na_cuda_plan &plan, const Location &at, const n
   if (plan.pass.bias_entries && !dense) visit.bias_cell = dot(in_table, plan.shared.table_pitch);
 
   if (K::KEEPS && plan.round_visits == 1 && !dense && na_volume(&patch) <= NA_KEPT_TOKENS &&
-      (K::KIND > NA_MIX || plan.run_owners)) {
+      (K::KIND > NA_MIX || plan.run_owners) && (K::KEEPS_BIAS_SUMS || !plan.pass.sums_bias)) {
     // Registers go to the queue itself before its last visit is computed.
     const bool is_same =
         !(visit.flags & (ANY_NEW_MASKS | MOVES_TABLE)) && lane_index() < K::QUEUE - 1;

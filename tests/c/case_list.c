@@ -22,6 +22,8 @@ const named_case case_list[] = {
     {"2d-13x13", "size=17x18 kernel=13"},
     {"2d-17x17", "size=18x17 kernel=17 dim=4"},
     {"2d-1x1", "size=5x6 kernel=1"},
+    {"2d-inner-tiles", "size=78x13 kernel=5"},
+    {"2d-inner-tiles-strided", "size=61x9 kernel=7x3 stride=3x1 causal=1x0"},
     {"2d-unequal", "size=7x19 kernel=3x8 dilation=2x1 dim=8"},
     {"2d-dilated", "size=11x13 kernel=3 dilation=3x2 dim=8"},
     {"2d-strided", "size=10x11 kernel=5x4 stride=2x3"},
@@ -54,6 +56,10 @@ const named_case case_list[] = {
     {"mean-3", "size=10x9 kernel=7 dim=32 mean=3"},
     {"mean-3-additional", "size=40 kernel=5 tokens=4 mean=3"},
     {"huge-logits", "size=9x9 kernel=5 gain=2700 cancels=1"},
+    // About -150, -27 and 69: beyond and at the ends of what a softmax without a maximum can take.
+    {"low-logits", "size=9x9 kernel=5 dim=32 mean=3 scale=-0.5"},
+    {"lowish-logits", "size=9x9 kernel=5 dim=32 mean=3 scale=-0.11"},
+    {"highish-logits", "size=9x9 kernel=5 dim=32 mean=3 scale=0.21"},
     {"scale-0", "size=20 kernel=5 scale=0"},
     {"scale-negative", "size=20 kernel=5 causal=1 scale=-0.5"},
     {"scale-large", "size=20 kernel=5 scale=1000 gain=0.00025"},
@@ -82,6 +88,7 @@ const named_case case_list[] = {
     {"large-window", "size=36x40 kernel=31x32 dim=8 bias=none"},
     {"large-window-and-bias", "size=34x44 kernel=33x35 dim=4"},
     {"large-strips", "size=52x4 kernel=5x3 batch=64 heads=4 dim=4"},
+    {"large-shared-prefetch", "size=64x66 kernel=3 heads=3 dim=8"},
     {"large-bias-sums", "size=5 kernel=3 batch=2100 dim=4"},
     {"large-bias", "size=2 kernel=2 batch=0 heads=700000"},
     {"large-axis", "size=66000 kernel=3 dim=2"},
@@ -91,6 +98,8 @@ const named_case case_list[] = {
     // Enough blocks for the CPU's fused backward to take one pass.
     {"large-one-pass-1d", "size=1100 kernel=31 causal=1 batch=3 heads=3 dim=4"},
     {"large-one-pass-2d", "size=40x37 kernel=7 batch=2 heads=4 dim=4 mask=head"},
+    {"large-one-pass-odd",
+     "size=45x61 kernel=5x3 dilation=1x2 stride=2x1 batch=2 heads=3 dim=19 value_dim=7 layout=odd"},
     {"large-one-pass-3d", "size=13x10x11 kernel=3 batch=3 heads=3 dim=3"},
     // Large enough for cuBLAS to take the split operators' dense products.
     {"large-dense-additional", "size=8x8 kernel=3 batch=2 heads=4 dim=64 tokens=128 plant=nan"},

@@ -18,8 +18,8 @@ static bool is_emulated(const test_case *c, bool large, int op, int dtype, int s
          (turn + sm / 10) % DTYPES == dtype;
 }
 
-// On the CPU a large case takes one dtype per operator, and fp32 too for the fused backward.
-// `run_cases` runs every combination.
+// On the CPU a large case takes one dtype per operator, and fp32 and fp16 too for the fused
+// backward. `run_cases` runs every combination.
 static void listed_case(void **state) {
   const named_case *entry = *state;
   const test_case c = case_of(entry->text);
@@ -31,7 +31,7 @@ static void listed_case(void **state) {
       const int op = i / DTYPES, dtype = i % DTYPES, turn = op + (int)(entry - case_list);
       if (backends[b].emulated ? is_emulated(&c, large, op, dtype, sm, turn)
                                : !large || turn % DTYPES == dtype ||
-                                     i == NEARATTN_FUSED_BACKWARD * DTYPES + NEARATTN_FLOAT32) {
+                                     (op == NEARATTN_FUSED_BACKWARD && dtype <= NEARATTN_FLOAT16)) {
         assert_passes(&c, op, dtype, &backends[b]);
       }
     }

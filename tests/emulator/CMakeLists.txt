@@ -68,6 +68,7 @@ add_emulator_test(fuzz_random "60 75 80" fuzz_random)
 add_program(run_long_strips "../c/run_cases.c;${PROJECT_SOURCE_DIR}/src/cuda/plan.c" nearattn_static)
 target_compile_definitions(run_long_strips PRIVATE NA_FEWEST_BLOCKS=1)
 add_emulator_test(long_strips "60 80" run_long_strips --backend cuda --random 192)
+add_emulator_test(kept_patterns 80 run_long_strips --backend cuda --dtype "*16" --name "[123]d*")
 
 if(TARGET cmocka)
   add_emulated(80 faults faults.cu)
