@@ -45,7 +45,8 @@ static const field fields[] = {FIELD(size, PER_AXIS, NULL),
                                FIELD(seed, INTEGER, NULL),
                                FIELD(scale, REAL, NULL),
                                FIELD(mean, REAL, NULL),
-                               FIELD(gain, REAL, NULL)};
+                               FIELD(gain, REAL, NULL),
+                               FIELD(shift, REAL, NULL)};
 
 // A kv_heads or value_dim of 0 follows heads or dim.
 static const test_case defaults = {.dilation = {1, 1, 1},

@@ -43,6 +43,7 @@ typedef struct test_case {
   double scale;  // NaN selects the default
   double mean;   // of keys and values
   double gain;   // standard deviation of queries
+  double shift;  // mean of the bias
 } test_case;
 
 // Reads "size=9x7 kernel=3 dim=8 ...". One value serves all axes. False when it is malformed.

@@ -58,7 +58,10 @@ static void fill(trial *t, const test_case *c, int index, uint64_t *state) {
   const operand *o = &t->operands[index];
   const bool is_token = index != QUERY && index != RPB && index < ATTN;
   for (int64_t i = 0; i < o->count; i++) {
-    set(o, i, random_normal(state) * (index == QUERY ? c->gain : 1) + (is_token ? c->mean : 0));
+    set(o, i,
+        random_normal(state) * (index == QUERY ? c->gain : 1) + (is_token       ? c->mean
+                                                                 : index == RPB ? c->shift
+                                                                                : 0));
   }
   for (int64_t i = 0; index == RPB && c->mask && i < o->count; i++) {
     if (c->mask == MASK_LOWEST) {

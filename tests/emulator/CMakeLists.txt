@@ -69,6 +69,8 @@ add_program(run_long_strips "../c/run_cases.c;${PROJECT_SOURCE_DIR}/src/cuda/pla
 target_compile_definitions(run_long_strips PRIVATE NA_FEWEST_BLOCKS=1)
 add_emulator_test(long_strips "60 80" run_long_strips --backend cuda --random 192)
 add_emulator_test(kept_patterns 80 run_long_strips --backend cuda --dtype "*16" --name "[123]d*")
+add_emulator_test(refilled_queue 80 run_long_strips --backend cuda --dtype bf16
+                  --case "size=2200 kernel=3 batch=8 dim=4")
 
 if(TARGET cmocka)
   add_emulated(80 faults faults.cu)
