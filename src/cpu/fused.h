@@ -6,10 +6,10 @@
 #include "cpu/products.h"
 #include "cpu/scatter.h"
 
-// The statistics. Forward has a running MAXIMUM and TOTAL, the DECAY of what earlier pieces gave,
-// and in the end its own statistics take the place of the first two. Backward keeps a query's
-// delta, sum(P * dP) / sum(P) - d_lse, as CENTRE + REST, because a mean in the keys and values
-// would magnify the rounding of one number.
+// The statistics. Forward has a running MAXIMUM and TOTAL, which end as the lse and the factor of
+// the output, and the DECAY of what earlier pieces gave. Backward keeps a query's delta, sum(P *
+// dP) / sum(P) - d_lse, as CENTRE + REST, because a mean in the keys and values would magnify the
+// rounding of one number.
 enum { MAXIMUM, TOTAL, DECAY, LARGEST };
 enum { LOG_TOTAL = MAXIMUM, CENTRE = DECAY, REST, SPARE };
 

@@ -48,7 +48,6 @@ static void walk_halo(worker *w, const na_box *block, strip_function *visit) {
   const int sweeps = na_sweep_count(pass, keys_own);
   const bool finds_delta = visit == delta_strip,
              scatters = w->plan->gives_key_gradients && !finds_delta;
-
   for (int index = 0; index < sweeps; index++) {
     w->sweep = na_sweep_at(pass, keys_own, w->frame.head, index);
     w->views[WEIGHTS].origin = na_origin(&pass->weights, &w->frame, w->sweep.query_head);
@@ -56,7 +55,6 @@ static void walk_halo(worker *w, const na_box *block, strip_function *visit) {
     const na_box halo = na_halo_of(pass, keys_own, w->sweep.dense, &w->frame, block);
     w->chunk = na_first_chunk(&halo, shape);
     if (finds_delta && sweeps == 1 && na_is_last_chunk(&halo, &w->chunk)) return;
-
     do {
       stage(w);
       if (scatters) move_key_sums(false, w, block);

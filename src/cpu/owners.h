@@ -91,7 +91,6 @@ ALWAYS_INLINE vec store_sums_as(int dtype, bool are_whole, const worker *w, cons
   const int64_t stride = w->pass->out[operand].dim, size = na_element_size(dtype);
   char *rows[QUAD];
   const int64_t step = owner_rows(w, s, OUT + operand, rows), last = dim - LANES;
-
   vec probes[QUAD] = {{0}};
   EACH_TILE(s, t) {
     const vec *tile = state_of(w, s, t), *sums = tile + state;

@@ -4,7 +4,6 @@
 // Memory serves long runs faster. So where all heads of a line of tokens are contiguous, the heads
 // of a block share the prefetch of the next: each takes one run of a strip's lines, not its own
 // rows.
-
 #pragma once
 
 #include "cpu/strip.h"

@@ -152,7 +152,6 @@ NA_DEVICE bool end_round(State<K, NA_ATTEND_DQ> &state, const Place &at) {
     if (pass.out[0].data) store_sums<K>(at, 0, state.sums, {scale_of(at), scale_of(at)});
     return true;
   }
-
   EACH (half, 2) {
     const real total = real_max(row_sum(state.total[half]), 4 / REAL_MAX);
     state.rest[half] = row_sum(state.rest[half]) * real_inverse(total);

@@ -191,7 +191,6 @@ static void choose_block(na_cuda_plan *plan, const na_gpu *gpu) {
   NA_EACH_AXIS (a) {
     const int tile = plan->tiling.tile[a];
     s.tiles[a] = (na_longest_count(pass, a) + tile - 1) / tile;
-
     for (int n = 1; n <= na_min(s.most_warps, s.tiles[a]); n++)
       s.halo[a][n] = na_widest_halo(pass, a, n * tile);
   }

@@ -1,4 +1,4 @@
-// A tile's results, from registers to global memory, and its one real per owner.
+// A tile's results, from registers to global memory, and its statistics.
 #pragma once
 
 #include "cuda/owners.cuh"
@@ -60,7 +60,6 @@ NA_DEVICE void store_sums(const Place &at, int operand, const real (&sums)[K::WI
                           const real (&factors)[2]) {
   const na_pass &pass = at.plan.pass;
   const na_view &view = pass.out[operand];
-
   EACH (half, 2) {
     char *row = owner_row(at, OUT + operand, row_lane(half)) + at.first_element * view.dim;
     const int end = exists(at, row_lane(half)) ? pass.dim[operand] - at.first_element : 0;

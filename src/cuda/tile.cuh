@@ -108,7 +108,6 @@ NA_DEVICE void find_masks(const Place &at) {
       if (is_dense(at)) touching = {origin, origin + owners};
       const int low = na_clamp(touching.first - origin, 0, owners),
                 high = na_clamp(touching.end - origin, 0, owners);
-
       store_shared(mask_address(at, a, i), (uint16_t)owners_between(plan, a, low, high));
     }
   }
