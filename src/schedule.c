@@ -281,8 +281,11 @@ static void add_attention_gradients(builder *b) {
     }
     return;
   }
-  // A GPU puts the lse before each delta, so that the keys fetch both at once.
-  const int delta_size = na_element_size(tensors->lse.dtype) * (b->gpu ? 2 : 1);
+  // Pairs must keep the workspace within the size of an fp32 query.
+  const int real_size = na_element_size(tensors->lse.dtype);
+  const bool pairs = pass->delta_follows_lse =
+      b->gpu && b->sizes->dim * (int64_t)sizeof(float) >= 2 * real_size;
+  const int delta_size = pairs ? 2 * real_size : real_size;
   char *delta = reserve(b, queries * delta_size);
   pass->delta = workspace_view(b, pass, delta, delta_size);
 
@@ -298,6 +301,7 @@ static void add_attention_gradients(builder *b) {
     pass->halo[1] = map_view(b, pass, &grads->output);
     pass->lse = map_view(b, pass, &tensors->lse);
     pass->delta = workspace_view(b, pass, delta, delta_size);
+    pass->delta_follows_lse = pairs;
     if (!additional) set_bias(b, pass, &tensors->rpb);
     set_key_gradient(b, pass, 0, d_key);
     set_key_gradient(b, pass, 1, d_value);

@@ -106,7 +106,11 @@ NA_DEVICE void fetch_halo(const Place &at, int dot_element) {
     // A query's lse and delta ride in the padding of its row.
     const char *first = VISIT_ITEM(at.visit, rows, DELTA);
     for_each_fetched<1>(at, [&](int row, const int(&position)[3]) {
-      copy_async<2 * REAL>(row + 2 * K::OPERAND_BYTES, row_at(first, pass.delta, position));
+      const int target = row + 2 * K::OPERAND_BYTES;
+      if (pass.delta_follows_lse)
+        return copy_async<2 * REAL>(target, row_at(first, pass.delta, position));
+      copy_async<REAL>(target, row_at(VISIT_ITEM(at.visit, rows, LSE), pass.lse, position));
+      copy_async<REAL>(target + REAL, row_at(first, pass.delta, position));
     });
   }
 }

@@ -158,9 +158,13 @@ NA_DEVICE bool end_round(State<K, NA_ATTEND_DQ> &state, const Place &at) {
     if (pass.d_lse.data)
       state.rest[half] -= load_global<real>(owner_row(at, D_LSE, row_lane(half)));
   }
-  store_scalars<Run<real, 2>>(at, DELTA,
-                              {{{state.lse[0], state.centre[0] + state.rest[0]}},
-                               {{state.lse[1], state.centre[1] + state.rest[1]}}});
+  const real deltas[2] = {state.centre[0] + state.rest[0], state.centre[1] + state.rest[1]};
+  if (pass.delta_follows_lse) {
+    store_scalars<Run<real, 2>>(at, DELTA,
+                                {{{state.lse[0], deltas[0]}}, {{state.lse[1], deltas[1]}}});
+  } else {
+    store_scalars(at, DELTA, deltas);
+  }
   return true;
 }
 
@@ -182,8 +186,9 @@ NA_DEVICE void visit_piece(State<K, NA_ATTEND_DKV> &state, const Place &at, cons
   real products[2][N][4], (&weights)[N][4] = products[0], (&d_logits)[N][4] = products[1];
   dot_operands<K>(state.operands, at, piece, products);
   finish_logits(at, patch, piece, weights);
-  Run<real, 2> queries[N][2];
-  exchange(at, load_shared<Run<real, 2>>(piece.row + 2 * K::OPERAND_BYTES), queries);
+  Run<real, 2> own = load_shared<Run<real, 2>>(piece.row + 2 * K::OPERAND_BYTES), queries[N][2];
+  if (own.values[0] == -INFINITY) own.values[0] = 0;
+  exchange(at, own, queries);
   EACH (n, N)
     EACH (j, 2) {
       const real lse = queries[n][j].values[0], delta = queries[n][j].values[1];

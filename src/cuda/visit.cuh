@@ -329,7 +329,10 @@ NA_DEVICE void find_rows(const na_cuda_plan &plan, const Location &at, const na_
     visit.rows[WEIGHTS] = row(pass.weights, sweep.query_head, visit.patch_first);
     visit.rows[FETCHED_WEIGHTS] = row(pass.weights, sweep.query_head, fresh.first);
   }
-  if (K::KIND == NA_ATTEND_DKV) visit.rows[DELTA] = row(pass.delta, sweep.query_head, fresh.first);
+  if (K::KIND == NA_ATTEND_DKV) {
+    visit.rows[LSE] = row(pass.lse, sweep.query_head, fresh.first);
+    visit.rows[DELTA] = row(pass.delta, sweep.query_head, fresh.first);
+  }
 }
 
 // Fills the warp's queue from visit `first`. Only later ones know how they follow the one before,

@@ -63,7 +63,8 @@ typedef struct na_pass {
   na_view owner[2], out[2];
   na_view halo[4];                     // the map's operands, then the additional tokens'
   na_view weights, lse, d_lse, delta;  // at the queries
-  na_view bias;                        // `head` and `axis` count
+  bool delta_follows_lse;  // each element of `delta` is a pair, so that keys fetch both at once
+  na_view bias;            // `head` and `axis` count
 
   // Partial sums of the bias's gradient, [parts, heads, bias entries] in the real dtype.
   bool sums_bias;

@@ -39,6 +39,7 @@ const named_case case_list[] = {
     {"3d-large-window", "size=6x7x8 kernel=5x6x7 dim=4"},
     // Heads, dims and additional tokens.
     {"dim-1", "size=7x9 kernel=3 dim=1 heads=2"},
+    {"dim-1-masked", "size=23 kernel=5 dim=1 heads=2 mask=head"},
     {"dim-odd", "size=6x7 kernel=3 dim=19 value_dim=7"},
     {"dim-128", "size=5x7 kernel=3x5 dim=128"},
     {"dim-1024", "size=7 kernel=3 dim=1024"},
