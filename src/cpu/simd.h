@@ -202,8 +202,10 @@ ALWAYS_INLINE vec vec_log(vec x) {
   vec series = vec_splat(2.f / 9);
   UNROLL
   for (int odd = 7; odd > 0; odd -= 2) series = vec_fma(series, r * r, vec_splat(2.f / (float)odd));
-  const vec logarithm =
-      vec_fma(__builtin_convertvector(n, vec), vec_splat(0.693147181f), series * r) + x * 0;
+  vec exponent = {0};
+  UNROLL
+  for (int i = 0; i < LANES; i++) exponent[i] = (float)n[i];
+  const vec logarithm = vec_fma(exponent, vec_splat(0.693147181f), series * r) + x * 0;
   return vec_where_less((ivec)(x == 0), (ivec){0}, vec_splat(-INFINITY), logarithm);
 #else
   for (int i = 0; i < LANES; i++) x[i] = log(x[i]);
